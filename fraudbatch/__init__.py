@@ -1,0 +1,1 @@
+"""Score transaction files for fraud, report on feedback, and retrain."""

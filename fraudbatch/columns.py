@@ -1,0 +1,34 @@
+"""Names of the columns that fraudbatch adds, shared by every layer.
+
+All start with ``fraud_``, which keeps them apart from model inputs in the same table.
+"""
+
+# Stored with every row.
+ID = "fraud_id"  # String
+TIME = "fraud_time"  # Datetime("us") in UTC with no zone attached; all null without a time role
+AMOUNT = "fraud_amount"  # Float64; all null without an amount role
+CARD = "fraud_card"  # UInt64 keyed hash; all null without a card role
+PROBABILITY = "fraud_probability"  # Float32
+FLAGGED = "fraud_flagged"  # Boolean
+
+# Added to the rows that go to analysts.
+VERDICT = "fraud_verdict"
+REASONS = "fraud_reasons"
+MODEL = "fraud_model"  # String, such as "v2"
+
+# Added when stored rows are read with their labels.
+BATCH = "fraud_batch"  # UInt32 batch number
+ROW = "fraud_row"  # UInt32 position in the batch
+LABEL = "fraud_label"  # Boolean: the label that won; null where there is none
+CHARGEBACK = "fraud_chargeback"  # Boolean: a chargeback list names this row
+REVIEWED = "fraud_reviewed"  # Boolean: a verdict (fraud or genuine) names this row
+KNOWN = "fraud_known"  # Datetime("us"): when the row became known as fraud; null if it has not
+MATURE = "fraud_mature"  # Boolean: old enough that no chargeback means genuine
+COMPLETE = "fraud_complete"  # Boolean: every row of this row's batch and day has a label
+IN_SAMPLE = "fraud_in_sample"  # Boolean: the model that scored this row learned from it
+WEIGHT = "fraud_weight"  # Float32: how many rows a sampled row stands for
+
+
+def entity(column: str) -> str:
+    """Name the UInt64 keyed hash of an entity column, such as a terminal."""
+    return f"fraud_entity_{column}"

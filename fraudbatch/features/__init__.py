@@ -1,0 +1,1 @@
+"""From a file's columns to a model's inputs, one code path for training and scoring."""

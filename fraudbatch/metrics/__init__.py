@@ -1,0 +1,1 @@
+"""Labels, performance and drift: pure functions from tables to results."""

@@ -1,0 +1,1 @@
+"""Boosters: fitting, thresholds, prediction and reasons."""

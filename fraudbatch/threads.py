@@ -1,0 +1,39 @@
+"""One thread budget for the whole job, and an ordered parallel map in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import polars as pl
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def budget() -> int:
+    """Count the threads to use. Polars heeds CPU affinity, quotas and POLARS_MAX_THREADS."""
+    return pl.thread_pool_size()
+
+
+def map_on(
+    executor: Executor, work: Callable[[T], R], items: Iterable[T], ahead: int
+) -> Iterator[R]:
+    """Yield ``work(item)`` in order, with at most ``ahead`` items begun and not yet yielded."""
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(executor.submit(work, item))
+            while pending and (len(pending) >= ahead or pending[0].done()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def map_in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yield ``work(item)`` in order, computed by the thread budget."""
+    with ThreadPoolExecutor(budget()) as pool:
+        yield from map_on(pool, work, items, ahead=budget() + 2)
