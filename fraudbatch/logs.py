@@ -1,0 +1,30 @@
+"""Log events and progress. Both are silent until the command line turns them on."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+LOGGER = logging.getLogger("fraudbatch")
+LOGGER.addHandler(logging.NullHandler())
+
+show_progress: ContextVar[bool] = ContextVar("show_progress", default=False)
+
+
+def event(message: str, *, level: int = logging.INFO, **fields: object) -> None:
+    """Log one event through the standard library, so that a caller's own set-up decides its fate."""
+    LOGGER.log(level, message, extra={"fields": fields})
+
+
+@contextmanager
+def progress(label: str, rows: int) -> Iterator[Callable[[int], object]]:
+    """Give a function that advances a bar by some rows. Quick work shows no bar."""
+    if not show_progress.get():
+        yield lambda rows: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(
+        desc=label, total=rows or None, unit=" rows", unit_scale=True, delay=0.5, leave=False
+    ) as bar:
+        yield bar.update
