@@ -1,0 +1,91 @@
+"""95% intervals that hold up with a few dozen frauds."""
+
+from math import sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fraudbatch.metrics.performance.results import Metric
+
+Floats = NDArray[np.float64]
+
+Z = 1.959964
+
+
+def wilson(share: float, cases: float, z: float = Z) -> tuple[float, float]:
+    """Give Wilson's score interval with continuity correction.
+
+    Without the correction, coverage dips under 90% when only a case or two is expected to miss.
+    """
+
+    def lower(p: float) -> float:
+        p = max(p - 0.5 / cases, 0.0)
+        spread = z * sqrt(p * (1 - p) / cases + (z / cases / 2) ** 2)
+        return max((p + z * z / cases / 2 - spread) / (1 + z * z / cases), 0.0) if p else 0.0
+
+    return lower(share), 1 - lower(1 - share)
+
+
+def estimate(value: float, cases: float, basis: str | None = None) -> Metric:
+    """Give a figure between 0 and 1 that is as uncertain as a share of ``cases`` cases."""
+    value = min(float(value), 1.0)
+    return Metric(value, *wilson(value, float(cases)), basis=basis)
+
+
+def share(hits: Floats, others: Floats, basis: str | None = None) -> Metric:
+    """Give ``hits / (hits + others)``.
+
+    Args:
+        hits: The sum of the rows' weights, then the sum of their squares.
+        others: The same for the other rows. One of the two must hold a row.
+        basis: The rows, in words.
+    """
+    (a, a_squared, *_), (b, b_squared, *_) = hits, others
+    if a and b:  # The number of unweighted rows that would give the same variance.
+        cases = (a + b) ** 2 * a * b / (b * b * a_squared + a * a * b_squared)
+    else:
+        cases = (a + b) ** 2 / (a_squared + b_squared)
+    return estimate(a / (a + b), cases, basis)
+
+
+def area(placements: Floats, weights: Floats, cases: float, variance: float, basis: str) -> Metric:
+    """Give ROC-AUC, with DeLong's variance in a score interval.
+
+    Args:
+        placements: For each fraud score, the share of genuine rows below it.
+        weights: The share of frauds at each score.
+        cases: The number of frauds.
+        variance: The part of the variance that comes from the genuine rows.
+        basis: The rows, in words.
+    """
+    value = float(placements @ weights)
+    # A few frauds that look ordinary decide this area, and a small sample often has none of
+    # them. So the variance allows for half a fraud more at each end of the ranking.
+    mean = (value * cases + 0.5) / (cases + 1)
+    square = (float(placements**2 @ weights) * cases + 0.5) / (cases + 1)
+    variance += (square - mean * mean) / cases
+    return estimate(value, mean * (1 - mean) / variance, basis)
+
+
+def correlation(tp: Floats, fp: Floats, fn: Floats, tn: Floats, basis: str) -> Metric:
+    """Give Matthews' correlation from four cells like those of ``share``.
+
+    The interval comes from seeded draws of the cells. As in Clopper and Pearson's, each end
+    allows for one more row that pulls its way.
+    """
+    counts, squares = np.array([tp, fp, fn, tn]).T[:2]
+    weight = np.divide(squares, counts, out=np.ones(4), where=counts > 0)
+    random = np.random.default_rng(0)
+
+    def mcc(cells: Floats) -> Floats:
+        tp, fp, fn, tn = cells.T
+        scale = np.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))
+        return np.asarray((tp * tn - fp * fn) / scale)
+
+    def end(extra: list[float], quantile: float) -> float:
+        draws = random.gamma(counts / weight + extra, weight, (2000, 4))
+        return float(np.quantile(mcc(draws), quantile))
+
+    value = float(mcc(counts))
+    low, high = end([0, 1, 1, 0], 0.025), end([1, 0, 0, 1], 0.975)
+    return Metric(value, min(low, value), max(high, value), basis=basis)

@@ -1,0 +1,153 @@
+"""Figures for stored rows, from one pass over them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import polars as pl
+from msgspec import structs
+
+from fraudbatch import columns as c
+from fraudbatch.clock import EPOCH
+from fraudbatch.metrics.performance import periods, tally
+from fraudbatch.metrics.performance.alarms import recent
+from fraudbatch.metrics.performance.figures import assess
+from fraudbatch.metrics.performance.leaders import DAY, FRAUD, KEYS, KNOWN, Daily, Leaders
+from fraudbatch.metrics.performance.results import Case, Measured, Metric, Performance, Period
+from fraudbatch.metrics.performance.tally import Tally, having
+
+WORST = 10
+STATE = "state"
+
+
+class Key(NamedTuple):
+    """What rows are tallied by."""
+
+    in_sample: bool
+    model: str
+    day: int
+
+
+def measure(
+    chunks: Callable[[], Iterable[pl.DataFrame]],
+    *,
+    top_k: int = 100,
+    daily_limit: int | None = None,
+    thresholds: Mapping[str, float],
+) -> Measured:
+    """Measure the decisions made at the time against the labels known now.
+
+    Args:
+        chunks: Gives stored rows with their labels and no repeats, in any order. One chunk is
+            held at a time, plus the four-byte score of each settled row.
+        top_k: How many rows, and cards, head each day's queue.
+        daily_limit: How many flagged rows the analysts can review in a day.
+        thresholds: Each model's threshold, by version.
+    """
+    parts: dict[Key, list[Tally]] = defaultdict(list)
+    heads, mistakes = [], []
+    for chunk in chunks():
+        rows = _prepare(chunk)
+        numbers = rows.select(*KEYS, STATE, c.PROBABILITY, c.AMOUNT)
+        for key, part in numbers.partition_by(KEYS, as_dict=True, include_key=False).items():
+            parts[Key(*key)].append(Tally.of(*(column.to_numpy() for column in part)))
+        heads.append(Leaders.of(rows, top_k, daily_limit))
+        mistakes.append(_worst(rows, [c.IN_SAMPLE, c.MODEL]))
+    if not parts:
+        return Measured(assess(Tally(), None), None, {}, "day", [], {})
+
+    tallies = {key: Tally.total(part) for key, part in parts.items()}
+    leaders, worst = Leaders.total(heads), pl.concat(mistakes)
+
+    def by_day(keys: list[Key]) -> dict[int, Tally]:
+        days = defaultdict(list)
+        for key in keys:
+            days[key.day].append(tallies[key])
+        return {day: Tally.total(found) for day, found in days.items()}
+
+    def figures(keys: list[Key], daily: Daily, *, tables: bool) -> Performance:
+        days = by_day(keys)
+        total = Tally.total(days.values())
+        used = {thresholds.get(key.model) for key in keys}
+        flagged = {day: found.count(having(tally.FLAGGED)) for day, found in days.items()}
+        caught = total.count(having(tally.FLAGGED) & having(tally.FRAUD))
+        return structs.replace(
+            assess(total, used.pop() if len(used) == 1 else None, tables=tables),
+            top_k=daily.top_k(set(days)),
+            overflow=daily.overflow(flagged, caught),
+        )
+
+    def group(keys: list[Key], where: pl.Expr) -> Performance:
+        cases = _worst(worst.filter(where), [c.IN_SAMPLE])
+        return structs.replace(
+            figures(keys, leaders.daily(where, top_k, daily_limit), tables=True),
+            misses=_cases(cases.filter(~pl.col(c.FLAGGED))),
+            false_alarms=_cases(cases.filter(c.FLAGGED)),
+        )
+
+    learned, fresh = [k for k in tallies if k.in_sample], [k for k in tallies if not k.in_sample]
+    is_fresh = ~pl.col(c.IN_SAMPLE)
+    versions = sorted({key.model for key in fresh}, key=lambda name: (len(name), name))
+    models = {name: [key for key in fresh if key.model == name] for name in versions}
+    overall = group(fresh, is_fresh) if fresh else _nothing_fresh()
+    daily = leaders.daily(is_fresh, top_k, daily_limit)
+    kind, spans = periods.divide({key.day for key in fresh})
+    return Measured(
+        overall=overall,
+        in_sample=group(learned, ~is_fresh) if learned else None,
+        by_model={
+            name: overall if keys == fresh else group(keys, is_fresh & (pl.col(c.MODEL) == name))
+            for name, keys in models.items()
+        },
+        period=kind,
+        periods=[
+            Period(label, start, figures([k for k in fresh if k.day in days], daily, tables=False))
+            for label, start, days in spans
+        ],
+        recent={name: recent(by_day(keys)) for name, keys in models.items()},
+    )
+
+
+def _prepare(chunk: pl.DataFrame) -> pl.DataFrame:
+    facts = {
+        tally.FLAGGED: pl.col(c.FLAGGED),
+        tally.FRAUD: pl.col(c.LABEL),
+        tally.LABELLED: pl.col(c.LABEL).is_not_null(),
+        tally.CHARGEBACK: pl.col(c.CHARGEBACK),
+        tally.REVIEWED: pl.col(c.REVIEWED),
+        tally.MATURE: pl.col(c.MATURE),
+        tally.COMPLETE: pl.col(c.COMPLETE),
+    }
+    state = pl.sum_horizontal(fact.cast(pl.UInt8) * bit for bit, fact in facts.items())
+    ordinal = pl.col(c.TIME).dt.date().cast(pl.Int32) + EPOCH.toordinal()
+    return chunk.select(
+        *(c.ID, c.TIME, c.AMOUNT, c.CARD, c.PROBABILITY, c.FLAGGED, c.MODEL, c.IN_SAMPLE),
+        ordinal.fill_null(-pl.col(c.BATCH).cast(pl.Int32)).alias(DAY),
+        state.cast(pl.UInt8).alias(STATE),
+    ).with_columns(
+        (pl.col(STATE) & tally.FRAUD != 0).alias(FRAUD),
+        (pl.col(STATE) & (tally.SETTLED | tally.REVIEWED) != 0).alias(KNOWN),
+    )
+
+
+def _worst(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Keep each group's dearest misses and most confident false alarms, worst first."""
+    flagged, fraud, score = pl.col(c.FLAGGED), pl.col(FRAUD), pl.col(c.PROBABILITY)
+    cost = pl.when(~flagged).then(pl.col(c.AMOUNT).fill_nan(None))
+    error = pl.when(flagged).then(score).otherwise(-score)
+    return (
+        rows.filter((fraud & ~flagged) | (flagged & ~fraud & pl.col(KNOWN)))
+        .sort(cost, error, c.ID, descending=[True, True, False], nulls_last=True)
+        .filter(pl.int_range(pl.len()).over(*keys, c.FLAGGED) < WORST)
+    )
+
+
+def _cases(rows: pl.DataFrame) -> list[Case]:
+    amount = pl.when(pl.col(c.AMOUNT).is_finite()).then(c.AMOUNT)
+    return [Case(*row) for row in rows.select(c.ID, c.TIME, amount, c.PROBABILITY).iter_rows()]
+
+
+def _nothing_fresh() -> Performance:
+    unknown = Metric(None, why="The model learned from all of these rows. Score newer ones.")
+    names = ("precision", "recall", "f1", "mcc", "pr_auc", "roc_auc")
+    return structs.replace(assess(Tally(), None), **dict.fromkeys(names, unknown))
