@@ -1,0 +1,239 @@
+"""The one summary behind the terminal lines, the JSON and the HTML report."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from heapq import nlargest
+
+from msgspec import Struct, structs
+
+from fraudbatch.clock import show_day
+from fraudbatch.metrics.drift import Change, Drift
+from fraudbatch.metrics.performance import Measured, Performance, Period, drops
+
+# Limits that keep the JSON and the page small, however long the workspace has run.
+LISTED_BATCHES = 30
+LISTED_MODELS = 12
+LISTED_CHANGES = 30
+PLOTTED_BATCHES = 400
+PLOTTED_COLUMNS = 5
+EARLIER_ALARMS = 20
+
+
+class BatchSummary(Struct, frozen=True):
+    """What happened when one batch was scored."""
+
+    number: int
+    input: str
+    model: str
+    first: datetime | None
+    last: datetime | None
+    rows: int
+    scored: int
+    flagged: int
+    rejected: int
+    drift: Drift | None = None
+    drift_why: str | None = None  # Why drift is None.
+    alarms: list[str] = []  # All of the batch's alarms in plain words, drift's included.
+
+    @property
+    def title(self) -> str:
+        """Give "batch 7 (2024-03-01)"."""
+        return f"batch {self.number}" + (f" ({show_day(self.first)})" if self.first else "")
+
+
+class ModelSummary(Struct, frozen=True):
+    """A model, what training promised for it, and what it has done since."""
+
+    version: str
+    threshold: float
+    policy: str
+    champion: bool
+    promised: Performance | None = None
+    performance: Performance | None = None  # Filled in by `summarise`.
+
+
+class BatchLine(Struct, frozen=True):
+    """A batch, with its drift cut down to the outcome."""
+
+    number: int
+    input: str
+    model: str
+    first: datetime | None
+    last: datetime | None
+    rows: int
+    scored: int
+    flagged: int
+    rejected: int
+    alarm: bool
+    drift_alarm: bool | None  # None when drift could not be tested.
+
+
+class DriftTrend(Struct, frozen=True):
+    """One value for each tested batch, in time order."""
+
+    labels: list[str]
+    flag_rate: list[float | None]
+    expected_flag_rate: list[float | None]
+    psi: dict[str, list[float | None]]  # Against training, for the columns now furthest from it.
+
+
+class DriftSummary(Struct, frozen=True):
+    """How the data has moved."""
+
+    tested: int  # Batches.
+    alarmed: int
+    why: str | None  # Why the latest batch was not tested, if it was not.
+    batch: str | None  # The batch that `changes` describe.
+    changes: list[Change]
+    changed: int  # Columns, of which `changes` holds those that the model relies on most.
+    trend: DriftTrend
+
+
+class Totals(Struct, frozen=True):
+    """All the batches added up, repeats and in-sample rows included."""
+
+    batches: int
+    rows: int
+    scored: int
+    flagged: int
+    rejected: int
+    first: datetime | None
+    last: datetime | None
+
+
+class Summary(Struct, kw_only=True):
+    """How the models are doing, and whether anything needs doing."""
+
+    alarms: list[str]  # What needs doing now.
+    notes: list[str]
+    html: str | None = None  # Where the page was written.
+    scope: str
+    totals: Totals
+    performance: Performance
+    in_sample: Performance | None
+    models: list[ModelSummary]
+    period: str
+    periods: list[Period]
+    drift: DriftSummary
+    batches: list[BatchLine]  # The latest, newest first.
+    earlier_alarms: list[str]  # Likewise.
+
+
+def summarise(
+    measured: Measured,
+    batches: Sequence[BatchSummary],
+    models: Sequence[ModelSummary],
+    *,
+    alarms: Sequence[str] = (),
+    notes: Sequence[str] = (),
+    scope: str = "",
+) -> Summary:
+    """Gather figures, batches and models, and decide what needs doing now.
+
+    Args:
+        measured: The figures for the rows in scope.
+        batches: The scored batches in scope, in any order.
+        models: The models, oldest first.
+        alarms: Alarms from elsewhere. The champion's drops and the latest day's are added.
+        notes: Things worth knowing that need no action.
+        scope: The dates or model that the report was limited to, in words.
+    """
+    ordered = sorted(batches, key=lambda batch: (batch.first or datetime.min, batch.number))
+    current = _latest(ordered)
+    numbers = {batch.number for batch in current}
+    earlier = [batch for batch in ordered if batch.number not in numbers]
+    promised = {m.version: m.promised for m in models if m.champion and m.promised}
+    return Summary(
+        alarms=[*alarms, *drops(measured, promised), *_alarms(current)],
+        notes=list(notes),
+        scope=scope,
+        totals=Totals(
+            batches=len(batches),
+            rows=sum(batch.rows for batch in batches),
+            scored=sum(batch.scored for batch in batches),
+            flagged=sum(batch.flagged for batch in batches),
+            rejected=sum(batch.rejected for batch in batches),
+            first=min((batch.first for batch in batches if batch.first), default=None),
+            last=max((batch.last for batch in batches if batch.last), default=None),
+        ),
+        performance=measured.overall,
+        in_sample=_brief(measured.in_sample),
+        models=[
+            structs.replace(
+                model,
+                promised=_brief(model.promised),
+                performance=_brief(measured.by_model.get(model.version)),
+            )
+            for model in models
+            if model.champion or model in models[-LISTED_MODELS:]
+        ],
+        period=measured.period,
+        periods=measured.periods,
+        drift=_drift(ordered, current),
+        batches=[_line(batch) for batch in ordered[::-1][:LISTED_BATCHES]],
+        earlier_alarms=_alarms(earlier)[:EARLIER_ALARMS],
+    )
+
+
+def _brief(performance: Performance | None) -> Performance | None:
+    return performance.brief() if performance else None
+
+
+def _latest(ordered: list[BatchSummary]) -> list[BatchSummary]:
+    """Pick the latest day's batches, and the last one scored in case that was a late file."""
+    newest = max((batch.number for batch in ordered), default=None)
+    # The day comes from first rows, or one row dated 2099 would keep its batch current for good.
+    day = max((batch.first.date() for batch in ordered if batch.first), default=None)
+    return [
+        batch
+        for batch in ordered
+        if batch.number == newest or day in [t.date() for t in (batch.first, batch.last) if t]
+    ]
+
+
+def _alarms(ordered: list[BatchSummary]) -> list[str]:
+    return [f"In {batch.title}: {alarm}" for batch in ordered[::-1] for alarm in batch.alarms]
+
+
+def _has_drifted(drift: Drift) -> bool:
+    return drift.alarm or drift.flag_rate_alarm
+
+
+def _line(batch: BatchSummary) -> BatchLine:
+    copied = {name: getattr(batch, name) for name in BatchLine.__struct_fields__[:-2]}
+    drifted = _has_drifted(batch.drift) if batch.drift else None
+    return BatchLine(**copied, alarm=bool(batch.alarms), drift_alarm=drifted)
+
+
+def _drift(ordered: list[BatchSummary], current: list[BatchSummary]) -> DriftSummary:
+    tested = [(batch, batch.drift) for batch in ordered if batch.drift]
+    now = [(batch, batch.drift) for batch in current[::-1] if batch.drift]
+    shown, drift = max(now, key=lambda pair: pair[1].alarm) if now else (None, None)
+    changes = sorted(drift.changes if drift else [], key=lambda c: (not c.alarming, -c.importance))
+
+    plotted = [drift for _, drift in tested[-PLOTTED_BATCHES:]]
+    psi = plotted[-1].psi if plotted else {}
+    return DriftSummary(
+        tested=len(tested),
+        alarmed=sum(_has_drifted(drift) for _, drift in tested),
+        why=ordered[-1].drift_why if ordered else "No batch has been scored.",
+        batch=shown.title if shown else None,
+        changes=changes[:LISTED_CHANGES],
+        changed=len(changes),
+        trend=DriftTrend(
+            labels=[
+                show_day(batch.first) if batch.first else batch.title
+                for batch, _ in tested[-PLOTTED_BATCHES:]
+            ],
+            flag_rate=[_short(drift.flag_rate) for drift in plotted],
+            expected_flag_rate=[_short(drift.expected_flag_rate) for drift in plotted],
+            psi={
+                column: [_short(drift.psi.get(column)) for drift in plotted]
+                for column in nlargest(PLOTTED_COLUMNS, psi, psi.__getitem__)
+            },
+        ),
+    )
+
+
+def _short(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.4g}")
