@@ -1,0 +1,85 @@
+"""Labelled rows in the form that training takes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Labelled rows in memory.
+
+    Attributes:
+        matrix: C-contiguous, of shape (features, rows). NaN is missing; categories are codes.
+        labels: True for fraud.
+        times: Microseconds, or None without a time role.
+        amounts: NaN where unknown.
+        weights: How many rows each one stands for. None means one each.
+    """
+
+    matrix: NDArray[np.float32]
+    labels: NDArray[np.bool_]
+    times: NDArray[np.int64] | None
+    amounts: NDArray[np.float64]
+    weights: NDArray[np.float32] | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def counts(self) -> NDArray[np.float64]:
+        """Give the weights, with ones where there are none, in a type that is safe to sum."""
+        return np.ones(len(self)) if self.weights is None else self.weights.astype(np.float64)
+
+    def take(self, rows: NDArray[Any]) -> "Examples":
+        """Copy the rows given by position or by a boolean mask."""
+        if rows.dtype == np.bool_:
+            rows = np.flatnonzero(rows)
+        return Examples(
+            self.matrix.take(rows, axis=1),
+            self.labels[rows],
+            None if self.times is None else self.times[rows],
+            self.amounts[rows],
+            None if self.weights is None else self.weights[rows],
+        )
+
+    @staticmethod
+    def concat(parts: Sequence["Examples"]) -> "Examples":
+        """Join one or more parts. The result has times only if every part has."""
+        times = [part.times for part in parts if part.times is not None]
+        weighted = any(part.weights is not None for part in parts)
+        return Examples(
+            np.concatenate([part.matrix for part in parts], axis=1),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate(times) if len(times) == len(parts) else None,
+            np.concatenate([part.amounts for part in parts]),
+            np.concatenate([part.counts for part in parts], dtype=np.float32) if weighted else None,
+        )
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """All the labelled rows, which need not fit in memory.
+
+    Attributes:
+        chunks: Yields the same rows in the same order on every call. It need not be time order.
+        rows: How many rows the chunks hold.
+        frauds: How many of them are fraud.
+        names: The features, in matrix order.
+        categorical: Whether each feature holds category codes.
+    """
+
+    chunks: Callable[[], Iterable[Examples]]
+    rows: int
+    frauds: int
+    names: list[str]
+    categorical: list[bool]
+
+    @classmethod
+    def of(cls, examples: Examples, names: list[str], categorical: list[bool]) -> "Corpus":
+        """Wrap rows that are already in memory."""
+        frauds = int(examples.labels.sum())
+        return cls(lambda: [examples], len(examples), frauds, names, categorical)
