@@ -17,6 +17,7 @@ LISTED_CHANGES = 30
 PLOTTED_BATCHES = 400
 PLOTTED_COLUMNS = 5
 EARLIER_ALARMS = 20
+ALARMS_PER_BATCH = 12
 
 
 class BatchSummary(Struct, frozen=True):
@@ -192,7 +193,14 @@ def _latest(ordered: list[BatchSummary]) -> list[BatchSummary]:
 
 
 def _alarms(ordered: list[BatchSummary]) -> list[str]:
-    return [f"In {batch.title}: {alarm}" for batch in ordered[::-1] for alarm in batch.alarms]
+    """List the batches' alarms, newest first. One broken file can move hundreds of columns."""
+    lines = []
+    for batch in reversed(ordered):
+        alarms = batch.alarms
+        if (more := len(alarms) - ALARMS_PER_BATCH) > 1:
+            alarms = [*alarms[:ALARMS_PER_BATCH], f"{more:,} more alarms"]
+        lines += [f"In {batch.title}: {alarm}" for alarm in alarms]
+    return lines
 
 
 def _has_drifted(drift: Drift) -> bool:

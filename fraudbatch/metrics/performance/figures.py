@@ -78,6 +78,7 @@ def assess(tally: Tally, threshold: float | None, *, tables: bool = True) -> Per
     unknown = Metric(None, why=_why_unknown(tally, coverage))
     recall = f1 = mcc = pr_auc = roc_auc = unknown
     ranking = None
+    known: tuple[str, ...]
 
     if coverage.settled:
         basis, matrix, known = _settled_rows(tally), settled, Matrix._fields

@@ -39,7 +39,8 @@ class Ranked:
     def above(self, cuts: Values | Sequence[float], *, strictly: bool = False) -> Floats:
         """Count the rows at or above each cut."""
         places = self.find(cuts, "right" if strictly else "left")
-        return self.total - (places if self.weights is None else self.running[places])
+        below = places if self.weights is None else self.running[places]
+        return np.asarray(self.total - below, np.float64)
 
     def sums(self, edges: Sequence[float]) -> Floats:
         """Add up the scores between each two edges."""

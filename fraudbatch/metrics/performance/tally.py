@@ -20,7 +20,7 @@ STATES = np.arange(128)
 
 def having(facts: int) -> Mask:
     """Select the states with any of these facts."""
-    return STATES & facts != 0
+    return np.asarray(STATES & facts != 0)
 
 
 class Matrix(NamedTuple):
