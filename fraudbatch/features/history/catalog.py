@@ -1,0 +1,205 @@
+"""Every history feature: its formula over the columns of `totals`, and its words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+from fraudbatch import columns
+from fraudbatch.features.history.totals import DAY, RATE_WINDOWS, REPORT_WINDOWS, WINDOWS
+
+Words = Callable[[pl.Expr], pl.Expr]
+
+_SPANS = {"1h": "1 hour", "1d": "24 hours", "7d": "7 days", "30d": "30 days"}
+_WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One feature.
+
+    Attributes:
+        value: Its formula.
+        say: Turns a Float64 value into a reason.
+        missing: The reason when there is no value.
+    """
+
+    value: pl.Expr
+    say: Words
+    missing: str
+
+
+def _whole(value: pl.Expr) -> pl.Expr:
+    return value.round().cast(pl.Int64, strict=False)
+
+
+def _tenths(value: pl.Expr) -> pl.Expr:
+    # Two figures below 1, so that a card test is "0.012x" and not "0.0x".
+    return pl.when(value.abs() < 1).then(value.round_sig_figs(2)).otherwise(value.round(1))
+
+
+def _percent(share: pl.Expr) -> pl.Expr:
+    return (share * 100).round_sig_figs(2).cast(pl.String).str.strip_suffix(".0") + "%"
+
+
+def _counted(thing: str) -> Words:
+    def words(value: pl.Expr) -> pl.Expr:
+        noun = pl.when(_whole(value) == 1).then(pl.lit(thing)).otherwise(pl.lit(f"{thing}s"))
+        return pl.format("{} {}", _whole(value), noun)
+
+    return words
+
+
+def _duration(days: pl.Expr) -> pl.Expr:
+    words = _counted("second")(days * 86_400)
+    for unit, in_a_day in (("minute", 1440), ("hour", 24), ("day", 1)):
+        amount = days * in_a_day
+        words = pl.when(amount >= 2).then(_counted(unit)(amount)).otherwise(words)
+    return words
+
+
+def _says(before: str, words: Words, after: str = "") -> Words:
+    return lambda value: pl.concat_str(pl.lit(before), words(value), pl.lit(after))
+
+
+def _ratio(top: pl.Expr, bottom: pl.Expr) -> pl.Expr:
+    return pl.when(bottom > 0).then(top.cast(pl.Float64) / bottom.cast(pl.Float64))
+
+
+def _days_since(position: str) -> pl.Expr:
+    return (pl.col("at") - pl.col(position)) * (1 / DAY)
+
+
+CLOCK = {
+    "hour": Feature(
+        pl.col(columns.TIME).dt.hour(),
+        lambda hour: pl.format("made between {}:00 and {}:59 UTC", _whole(hour), _whole(hour)),
+        "time is missing",
+    ),
+    "weekday": Feature(
+        pl.col(columns.TIME).dt.weekday(),
+        _says("made on a ", lambda day: _whole(day).replace_strict(range(1, 8), _WEEKDAYS)),
+        "time is missing",
+    ),
+}
+
+
+def activity(noun: str) -> dict[str, Feature]:
+    """Give the features of how often a key is used."""
+    unknown = f"{noun} or time is missing"
+    counts = {
+        f"count_{window}": Feature(
+            pl.col(f"rows_{window}"),
+            _says(f"{noun} had ", _counted("earlier transaction"), f" in {_SPANS[window]}"),
+            unknown,
+        )
+        for window in WINDOWS
+    }
+    seen = pl.col("rows_30d") > 0
+    return counts | {
+        "days_since_last": Feature(
+            pl.when(seen).then(_days_since("latest")),
+            _says(f"{noun} was last used ", _duration, " earlier"),
+            f"{noun} has no earlier transaction in 30 days",
+        ),
+        "first_seen": Feature(
+            ~seen,
+            lambda new: (
+                pl.when(new > 0)
+                .then(pl.lit(f"{noun} is seen for the first time in 30 days"))
+                .otherwise(pl.lit(f"{noun} was seen before"))
+            ),
+            unknown,
+        ),
+    }
+
+
+def spending(noun: str) -> dict[str, Feature]:
+    """Give the features that set amounts against a key's own past."""
+    amount = pl.col("amount").cast(pl.Float64)
+    mean = _ratio(pl.col("sum_30d"), pl.col("amounts_30d"))
+    variance = _ratio(pl.col("squares_30d"), pl.col("amounts_30d")) - mean * mean
+    # Equal amounts can leave a variance that is only rounding.
+    spread = pl.when(variance > mean * mean * 1e-12).then(variance.sqrt())
+    usual = f"this {noun}'s 30-day average"
+    recent = {
+        f"mean_ratio_{window}": Feature(
+            _ratio(_ratio(pl.col(f"sum_{window}"), pl.col(f"amounts_{window}")), mean),
+            _says(f"{noun}'s average over {_SPANS[window]} is ", _tenths, "x its 30-day average"),
+            f"{noun} has no spending to compare in {_SPANS[window]}",
+        )
+        for window in ("1d", "7d")
+    }
+    return {
+        "amount_ratio_30d": Feature(
+            _ratio(amount, mean),
+            _says("amount is ", _tenths, f"x {usual}"),
+            f"amount cannot be compared with {usual}",
+        ),
+        "amount_z_30d": Feature(
+            (amount - mean) / spread,
+            lambda z: pl.concat_str(
+                pl.format("amount is {} standard deviations ", _tenths(z.abs())),
+                pl.when(z < 0).then(pl.lit("below ")).otherwise(pl.lit("above ")),
+                pl.lit(usual),
+            ),
+            f"amount cannot be compared with this {noun}'s usual range",
+        ),
+        **recent,
+        "max_ratio_7d": Feature(
+            _ratio(pl.col("largest_7d"), mean),
+            _says(f"{noun}'s largest amount in 7 days is ", _tenths, "x its 30-day average"),
+            f"{noun} has no spending to compare in 7 days",
+        ),
+    }
+
+
+def fraud(noun: str, lookback_days: int) -> dict[str, Feature]:
+    """Give the features made from the frauds that were known at the time."""
+    none = f"{noun} has no known fraud in {lookback_days} days"
+    reported = {
+        f"known_frauds_{window}": Feature(
+            pl.col(f"reported_{window}"),
+            _says(
+                f"{noun} had ", _counted("known fraud"), f" in {_SPANS[window]} (by report date)"
+            ),
+            f"{noun} or time is missing",
+        )
+        for window in REPORT_WINDOWS
+    }
+    rates = {
+        f"fraud_rate_{window}": Feature(
+            # A row too young to be presumed genuine counts only once it is a known fraud.
+            _ratio(
+                pl.col(f"frauds_{window}"), pl.col(f"settled_{window}") + pl.col("young_frauds")
+            ),
+            _says(f"{noun}'s known fraud rate over {_SPANS[window]} is ", _percent),
+            f"{noun} has no transaction old enough for a fraud rate over {_SPANS[window]}",
+        )
+        for window in RATE_WINDOWS
+    }
+    known = pl.col("frauds_30d") > 0
+    return {
+        **reported,
+        **rates,
+        "days_since_fraud": Feature(
+            pl.when(known).then(_days_since("last_fraud")),
+            _says(f"{noun}'s last known fraud was ", _duration, " earlier"),
+            none,
+        ),
+        "clean_since_fraud": Feature(
+            pl.when(known).then(pl.col("after_run")),
+            _says(f"{noun} had ", _counted("clean transaction"), " since its last known fraud"),
+            none,
+        ),
+        "fraud_run_days": Feature(
+            pl.when(known).then(_days_since("first_fraud")),
+            _says(f"{noun}'s known frauds began ", _duration, " earlier"),
+            none,
+        ),
+        "fraud_run_share": Feature(
+            _ratio(pl.col("frauds_30d"), pl.when(known).then(pl.col("in_run"))),
+            _says(f"{noun}'s transactions were ", _percent, " fraud during its run of frauds"),
+            none,
+        ),
+    }

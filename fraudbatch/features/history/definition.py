@@ -1,0 +1,88 @@
+"""Which history features a model has. This is saved with the model."""
+
+import re
+from datetime import timedelta
+
+import msgspec
+import polars as pl
+
+from fraudbatch.features.history import catalog
+from fraudbatch.features.history.totals import LONGEST
+
+
+class Key(msgspec.Struct, frozen=True):
+    """Something that has a history, such as a card or a terminal.
+
+    Attributes:
+        column: The column of its UInt64 hashes, null where it is blank.
+        noun: What analysts call it. Distinct for each key.
+    """
+
+    column: str
+    noun: str
+
+
+class History(msgspec.Struct, frozen=True):
+    """The history features of one model.
+
+    Attributes:
+        keys: Each has its own set of features.
+        amount: Whether rows have an amount.
+        labels: Whether features made from known frauds are on.
+        label_delay_days: How long a fraud typically takes to become known. Set when `labels` is.
+    """
+
+    keys: tuple[Key, ...]
+    amount: bool
+    labels: bool
+    label_delay_days: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.labels and (self.label_delay_days is None or self.label_delay_days < 0):
+            raise ValueError("Features made from labels need a label delay of zero or more.")
+        if len(set(self.names)) < len(self.names):
+            raise ValueError(f"Keys need distinct nouns: {[key.noun for key in self.keys]}.")
+
+    @property
+    def names(self) -> list[str]:
+        """Every feature's name, in the order of the columns."""
+        return [*self.clock_names, *(name for key in self.keys for name in self.features(key))]
+
+    @property
+    def clock_names(self) -> list[str]:
+        """The features that follow the calendar, and so are never tested for drift."""
+        return list(catalog.CLOCK)
+
+    @property
+    def delay(self) -> timedelta | None:
+        """The label delay, or None when features made from labels are off."""
+        return timedelta(self.label_delay_days or 0) if self.labels else None
+
+    @property
+    def lookback(self) -> timedelta:
+        """No transaction further than this before a row affects its features."""
+        return timedelta(microseconds=LONGEST) + (self.delay or timedelta())
+
+    @property
+    def warm_up(self) -> timedelta:
+        """How much history must exist before every window is full."""
+        return self.lookback
+
+    def features(self, key: Key) -> dict[str, catalog.Feature]:
+        """Give one key's features by name."""
+        found = catalog.activity(key.noun)
+        if self.amount:
+            found |= catalog.spending(key.noun)
+        if self.labels:
+            found |= catalog.fraud(key.noun, self.lookback.days)
+        prefix = re.sub(r"\W+", "_", key.noun)
+        return {f"{prefix}_{name}": feature for name, feature in found.items()}
+
+    def describe(self, name: str, value: pl.Expr) -> pl.Expr:
+        """Put a feature's value in analysts' words. The String is never null."""
+        features = dict(catalog.CLOCK)
+        for key in self.keys:
+            features |= self.features(key)
+        feature = features[name]
+        value = value.cast(pl.Float64).fill_nan(None)
+        return pl.when(value.is_null()).then(pl.lit(feature.missing)).otherwise(feature.say(value))

@@ -1,0 +1,166 @@
+"""Compute history features in bounded memory, one hash partition of one key at a time."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fraudbatch import columns, threads
+from fraudbatch.features.history.catalog import CLOCK
+from fraudbatch.features.history.definition import History, Key
+from fraudbatch.features.history.results import Features, Piece
+from fraudbatch.features.history.totals import Axis, totals
+
+IN_MEMORY_ROWS = 4_000_000  # Rows times keys. Anything larger goes through the scratch folder.
+PARTITIONS_ON_DISK = 64
+WANTED_ROWS = 250_000  # A task holds this many wanted rows at a time,
+PAST_ROWS = 1_000_000  # and this many rows of their past.
+LOCAL_TASKS = 3  # At once. More would make memory grow with the number of cores.
+
+_LARGEST_AMOUNT = 1e12  # Keeps sums of squared thousandths within Int128.
+_MICROSECOND = timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class Task:
+    """All the transactions of some values of one key. Those with a `row` want features."""
+
+    history: History
+    key: Key
+    rows: pl.LazyFrame
+    folder: Path | None
+
+
+MapTasks = Callable[[Callable[[Task], list[Piece]], list[Task]], Iterable[list[Piece]]]
+
+
+def compute(
+    history: History,
+    rows: pl.LazyFrame,
+    past: pl.LazyFrame | None,
+    *,
+    scratch: Path,
+    map_tasks: MapTasks | None = None,
+) -> Features:
+    """Make the features of `rows` from the strictly earlier transactions in `rows` and `past`.
+
+    Args:
+        history: Which features to make.
+        rows: The rows that want features, in any order, with `columns.TIME`, the key columns and,
+            where `history` uses them, `columns.AMOUNT` and `columns.KNOWN`. A row with no time
+            gets no features, and one with a blank key none of that key's.
+        past: Other transactions, with the same columns. None of them may repeat one of `rows`.
+        scratch: Where large inputs spill. The caller removes it when done with the result.
+        map_tasks: Runs a function over picklable tasks, on workers that can reach `scratch`.
+    """
+    everything = _narrow(history, rows).with_row_index("row")
+    if past is not None:
+        everything = pl.concat([everything, _narrow(history, past)], how="diagonal")
+    limit = 0 if map_tasks else IN_MEMORY_ROWS // max(len(history.keys), 1)
+    held = everything.head(limit).collect(engine="streaming")
+    if held.height < limit:
+        times = held.filter(pl.col("row").is_not_null()).select(columns.TIME).lazy()
+        tasks = [task for key in history.keys for task in _split(history, key, held)]
+    else:
+        scratch.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="history-", dir=scratch)).resolve()
+        rows.select(columns.TIME).sink_ipc(folder / "times.arrow")
+        times = pl.scan_ipc(folder / "times.arrow", glob=False)
+        tasks = [task for key in history.keys for task in _spill(history, key, everything, folder)]
+    del held
+
+    done = (map_tasks or _map_here)(_run, tasks)
+    clock = times.select(**{name: part.value.cast(pl.Float32) for name, part in CLOCK.items()})
+    return Features(history.names, clock, [piece for pieces in done for piece in pieces])
+
+
+def _narrow(history: History, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Select what the features need. Amounts become whole thousandths, which add up exactly."""
+    amount = pl.col(columns.AMOUNT) if history.amount else pl.lit(None, pl.Float64)
+    known = pl.col(columns.KNOWN) if history.labels else pl.lit(None, pl.Datetime("us"))
+    amount = pl.when(amount.is_finite()).then(amount.clip(-_LARGEST_AMOUNT, _LARGEST_AMOUNT))
+    narrow = rows.with_columns(
+        amount=(amount * 1000).round().cast(pl.Int64), known=known.dt.epoch("us")
+    )
+    return narrow.select(columns.TIME, *(key.column for key in history.keys), "amount", "known")
+
+
+def _keyed(key: Key, rows: pl.LazyFrame, partitions: int) -> pl.LazyFrame:
+    """Give the rows that have this key and a time, each with its partition."""
+    return (
+        rows.select("row", "amount", "known", key=key.column, time=pl.col(columns.TIME).dt.epoch())
+        .drop_nulls(["key", "time"])
+        .with_columns(partition=pl.col("key") % partitions)
+    )
+
+
+def _split(history: History, key: Key, rows: pl.DataFrame) -> list[Task]:
+    # Half-full on average, so that an uneven partition still takes one pass.
+    partitions = rows["row"].count() * 2 // WANTED_ROWS + 1
+    keyed = _keyed(key, rows.lazy(), partitions).collect()
+    parts = keyed.partition_by("partition", include_key=False)
+    return [Task(history, key, part.lazy(), None) for part in parts]
+
+
+def _spill(history: History, key: Key, rows: pl.LazyFrame, folder: Path) -> list[Task]:
+    target = folder / f"key-{history.keys.index(key)}"
+    files = pl.PartitionBy(
+        target, key="partition", include_key=False, approximate_bytes_per_file=None
+    )
+    _keyed(key, rows, PARTITIONS_ON_DISK).sink_ipc(files, record_batch_size=16_384, mkdir=True)
+    return [
+        Task(history, key, pl.scan_ipc(sorted(part.iterdir()), glob=False), folder)
+        for part in sorted(target.glob("*"))
+    ]
+
+
+def _map_here(work: Callable[[Task], list[Piece]], tasks: list[Task]) -> list[list[Piece]]:
+    with ThreadPoolExecutor(min(threads.budget(), LOCAL_TASKS)) as pool:
+        return list(pool.map(work, tasks))
+
+
+def _run(task: Task) -> list[Piece]:
+    """Make one partition's features."""
+    history, rows = task.history, task.rows
+    features = history.features(task.key)
+    column = history.names.index(next(iter(features))) - len(CLOCK)
+    formulas = {name: feature.value.cast(pl.Float32) for name, feature in features.items()}
+    delay = None if history.delay is None else history.delay // _MICROSECOND
+
+    height = rows.select(pl.len()).collect().item()
+    chunks = [
+        rows.select("key", "time", "amount").slice(offset, PAST_ROWS)
+        for offset in range(0, height, PAST_ROWS)
+    ]
+    frauds = rows.select("key", "time", "known").drop_nulls().collect(engine="streaming").lazy()
+    pieces = []
+    for axis, wanted in _blocks(rows, height, history.lookback // _MICROSECOND):
+        found = totals(axis, wanted, chunks, frauds, delay).lazy().select("row", **formulas)
+        table = found.collect(engine="in-memory").sort("row")
+        positions = table["row"].to_numpy().astype(np.int64)
+        piece = Piece(column, positions, table.drop("row").to_numpy(order="c"))
+        pieces.append(piece.save(task.folder) if task.folder else piece)
+    return pieces
+
+
+def _blocks(rows: pl.LazyFrame, height: int, lookback: int) -> Iterator[tuple[Axis, pl.DataFrame]]:
+    """Yield the wanted rows in blocks that fit both in memory and on an axis."""
+    for offset in range(0, height, WANTED_ROWS):
+        block = rows.select("row", "key", "time", "amount").slice(offset, WANTED_ROWS)
+        wanted = block.drop_nulls("row").collect()
+        if wanted.is_empty():
+            return  # The wanted rows come first.
+        pending = [wanted]
+        while pending:
+            wanted = pending.pop()
+            axis = Axis.around(wanted, lookback)
+            if axis.fits:
+                yield axis, wanted
+            else:
+                # Many keys over many years, or a stray date.
+                pending += wanted.sort("time").iter_slices((wanted.height + 1) // 2)
