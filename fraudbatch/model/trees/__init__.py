@@ -1,0 +1,1 @@
+"""XGBoost's trees: reading and vetting model files, and scoring them with compiled code."""

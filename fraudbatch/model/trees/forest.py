@@ -1,0 +1,112 @@
+"""A booster's trees as arrays, and what the splits alone say about a model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from fraudbatch.errors import FraudbatchError
+from fraudbatch.model.trees.scaling import scaled_differently
+from fraudbatch.model.trees.schema import Document
+from fraudbatch.model.trees.steps import Table, require, tabulate
+
+MAX_FEATURES = 100_000
+PROBE_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Forest:
+    """The checked trees of a binary model. ``base`` is the margin before the first tree."""
+
+    trees: int
+    features: int
+    base: float
+    table: Table
+
+    @classmethod
+    def parse(cls, booster: bytes) -> Forest:
+        """Read the JSON that ``read_booster`` or ``finish`` made. Damage is a FraudbatchError."""
+        try:
+            return cls.of(msgspec.json.decode(booster, type=Document))
+        except (ValueError, OverflowError, RecursionError) as error:
+            raise FraudbatchError(
+                f"The booster is damaged: {error}. Import or train the model again."
+            ) from None
+
+    @classmethod
+    def of(cls, document: Document) -> Forest:
+        """Check a decoded document. Raises as ``tabulate`` does."""
+        learner = document.learner
+        boosted = learner.gradient_booster
+        require(
+            learner.objective.get("name") == "binary:logistic"
+            and not (
+                boosted.weight_drop or boosted.model.weight_drop or any(boosted.model.tree_info)
+            ),
+            "it is not a plain binary:logistic tree model",
+        )
+        features = int(learner.learner_model_param.num_feature)
+        require(0 < features <= MAX_FEATURES, f"it claims {features:,} features")
+        score = float(learner.learner_model_param.base_score.strip("[]"))
+        require(0 < score < 1, "base_score is not a probability")
+        # XGBoost's own float32 arithmetic and bounds, so that margins agree to the last bit.
+        odds = 1 / np.float32(score).clip(1e-6, 1 - 1e-6) - 1
+        trees = boosted.model.trees
+        return cls(len(trees), features, -math.log(odds), tabulate(trees, features))
+
+    @property
+    def depth(self) -> int:
+        """The most splits between a root and a leaf."""
+        return self.table.depth
+
+    def gain(self) -> np.ndarray:
+        """Give each feature's share of the total gain; equal shares if nothing was gained."""
+        gains = np.zeros(self.features)
+        gains[self.table.used] = self.table.gains
+        total = gains.sum()
+        return gains / total if total else np.full(self.features, 1 / self.features)
+
+    def probe_rows(self) -> np.ndarray:
+        """Make a small (features, rows) matrix from the splits, the same on every call.
+
+        Values lie on thresholds, just under them, on and off listed categories, or are missing.
+        """
+        matrix = np.zeros((self.features, PROBE_ROWS), np.float32)
+        random = np.random.RandomState(0)  # Unlike Generator, its stream never changes.
+        for feature, thresholds, sets in self._splits():
+            choices = [thresholds, np.nextafter(thresholds, np.finfo(np.float32).min)]
+            if len(sets):
+                choices.append(np.arange(self._codes(sets)))
+            matrix[feature] = random.choice(np.concatenate(choices), PROBE_ROWS)
+        matrix[random.random_sample(matrix.shape) < 0.1] = np.nan
+        matrix[:, 0] = np.nan
+        return matrix
+
+    def misfits(self, matrix: np.ndarray) -> list[int]:
+        """List the features that were on another scale in training than in this matrix."""
+        return [
+            feature
+            for feature, thresholds, _ in self._splits()
+            if scaled_differently(thresholds, matrix[feature])
+        ]
+
+    def _codes(self, sets: np.ndarray) -> int:
+        """Count the codes up to one past the highest that these sets list."""
+        counts = self.table.words[sets].astype(np.int64)
+        _, bits = np.frexp(self.table.words[sets + counts])
+        return int((32 * (counts - 1) + bits).max()) + 1
+
+    def _splits(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yield each feature that is split on, its thresholds, and where its category sets start."""
+        steps = self.table.steps
+        real = np.flatnonzero(~np.isnan(steps["threshold"]))
+        real = real[np.argsort(steps["column"][real], kind="stable")]
+        columns, starts = np.unique(steps["column"][real], return_index=True)
+        for column, own in zip(columns, np.split(real, starts)[1:], strict=True):
+            members = steps["members"][own]
+            thresholds = steps["threshold"][own[members == 0]]
+            yield int(self.table.used[column]), thresholds, members[members > 0]

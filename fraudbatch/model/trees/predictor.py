@@ -1,0 +1,117 @@
+"""Score a booster with compiled code, and with XGBoost itself for reference.
+
+A matrix is a C-contiguous float32 array of shape (features, rows), with NaN for a missing value
+and a code for each category.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from fraudbatch.model.trees import forest as forests
+from fraudbatch.model.trees import steps
+from fraudbatch.model.trees.cache import cached
+from fraudbatch.model.trees.forest import Forest
+from fraudbatch.model.trees.machine import host_kernels
+from fraudbatch.model.trees.steps import Table
+
+if TYPE_CHECKING:
+    import xgboost
+
+
+class Predictor:
+    """A booster ready to score. Safe to share among threads, and pickled as the booster alone.
+
+    Each call uses one thread and releases the GIL. A row's result never depends on the other rows.
+
+    Args:
+        booster: JSON from ``read_booster`` or ``finish``.
+        rows: Has no effect: the code is the same for every model, and compiles in less time than
+            XGBoost takes to import.
+    """
+
+    engine = "compiled"
+
+    def __init__(self, booster: bytes, *, rows: int | None = None) -> None:
+        self._booster = booster
+        self.forest = _cached_forest(booster)
+        self._kernels = host_kernels()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._booster,)
+
+    def margins(self, matrix: np.ndarray) -> np.ndarray:
+        """Give each row's float32 log-odds."""
+        return self._kernels.margins(self.forest, matrix)
+
+    def predict(self, matrix: np.ndarray) -> np.ndarray:
+        """Give each row's float32 probability of fraud."""
+        # XGBoost's formula. NumPy's float32 exp is less exact than the C library's that it calls.
+        odds = np.exp(np.minimum(-self.margins(matrix), 88.7), dtype=np.float64)
+        probabilities: np.ndarray = 1 / (1 + odds.astype(np.float32))
+        return probabilities
+
+    def contributions(self, matrix: np.ndarray) -> np.ndarray:
+        """Give float32 (rows, features) path contributions to the log-odds, in column order."""
+        return self._kernels.contributions(self.forest, matrix).T
+
+
+@functools.lru_cache(maxsize=2)
+def _unpickle(booster: bytes) -> Predictor:
+    return Predictor(booster)
+
+
+def _cached_forest(booster: bytes) -> Forest:
+    """Parse a booster once: a large one's JSON takes far longer to read than its arrays."""
+
+    def parse() -> bytes:
+        forest = Forest.parse(booster)
+        table = forest.table
+        numbers = [forest.trees, forest.features, table.depth, forest.base]
+        parts = [numbers, table.steps, table.words, table.used, table.gains]
+        return msgspec.msgpack.encode([np.asarray(part).tobytes() for part in parts])
+
+    # Any change to the code that lays out the arrays makes a new key.
+    layout = [Path(str(module.__file__)).read_bytes() for module in (forests, steps)]
+    parts = msgspec.msgpack.decode(cached(parse, booster, *layout), type=list[memoryview])
+    numbers, *arrays = (
+        np.frombuffer(part, dtype).copy()
+        for part, dtype in zip(parts, ["f8", steps.STEP, "u4", "i4", "f8"], strict=True)
+    )
+    trees, features, depth, base = numbers.tolist()
+    table = Table(arrays[0], arrays[1], arrays[2], arrays[3], int(depth))
+    return Forest(int(trees), int(features), base, table)
+
+
+def reference_predict(booster: bytes, matrix: np.ndarray) -> np.ndarray:
+    """Give each row's float32 probability from XGBoost's own predictor."""
+    if not matrix.shape[1]:
+        return np.empty(0, np.float32)
+    rows = np.ascontiguousarray(matrix.T)
+    return np.asarray(_load(booster).inplace_predict(rows, validate_features=False))
+
+
+def exact_contributions(booster: bytes, matrix: np.ndarray) -> np.ndarray:
+    """Give XGBoost's exact SHAP values as (rows, features + 1), with the bias last."""
+    import xgboost
+
+    if not matrix.shape[1]:
+        return np.empty((0, len(matrix) + 1), np.float32)
+    model = _load(booster)
+    rows = xgboost.DMatrix(matrix.T, feature_types=model.feature_types, enable_categorical=True)
+    return model.predict(rows, pred_contribs=True, validate_features=False)
+
+
+def _load(booster: bytes) -> xgboost.Booster:
+    import xgboost
+
+    from fraudbatch.threads import budget
+
+    Forest.parse(booster)  # XGBoost can crash the process on a damaged model.
+    return xgboost.Booster({"nthread": budget()}, model_file=bytearray(booster))
