@@ -1,0 +1,1 @@
+"""Find, read and write tables. Nothing here knows about fraud."""

@@ -1,0 +1,65 @@
+"""Rows that come with types of their own, from Parquet or a workbook."""
+
+import csv
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from fraudbatch.files.chunks import REJECTED, Positions
+from fraudbatch.files.styles import Style
+
+
+class TypedRows:
+    """Rows whose unneeded columns are fetched only if they are asked for. See `chunks.Rows`."""
+
+    def __init__(
+        self,
+        cells: dict[str, pl.Series],
+        numbers: range | Positions,
+        fetch: Callable[[Positions | None], pl.DataFrame],
+    ) -> None:
+        self.cells = cells
+        self.unsure: Sequence[str] = ()
+        self.broken = pl.DataFrame(schema=REJECTED)
+        self._numbers, self._fetch = numbers, fetch
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def raw(self, rows: Positions | None) -> pl.DataFrame:
+        """Give every column in its own type."""
+        return self._fetch(rows)
+
+    def locate(self, rows: Positions) -> tuple[Positions, list[str]]:
+        """Give the number of each row, and its values as a line of CSV."""
+        numbers = self._numbers
+        lines = rows + numbers.start if isinstance(numbers, range) else numbers[rows]
+        columns = [_spell(series) for series in self.raw(rows)]
+        return lines, [_line(row) for row in zip(*columns, strict=True)]
+
+
+def _spell(series: pl.Series) -> list[object]:
+    # Python's own dates stop at the year 9999.
+    return (series.dt.to_string() if series.dtype.is_temporal() else series).to_list()
+
+
+def _line(row: Sequence[object]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerow(row)
+    return text.getvalue().removesuffix("\r\n")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A piece that carries its rows, with the number of each in its file."""
+
+    frame: pl.DataFrame
+    numbers: range | Positions
+
+    def load(self, columns: Mapping[str, Style | None]) -> TypedRows:
+        """Pick out some columns."""
+        frame = self.frame
+        cells = {name: frame[name] for name in columns}
+        return TypedRows(cells, self.numbers, lambda rows: frame if rows is None else frame[rows])

@@ -1,0 +1,51 @@
+"""Guessing what each column holds from a sample of its cells."""
+
+import polars as pl
+
+from fraudbatch.files import numbers, times, words
+from fraudbatch.files.kinds import Kind
+
+# The share of cells that may be unreadable in a column that is still one of numbers or times.
+_DAMAGE = 0.05
+# Codes whose leading zeros or last digits a float would lose.
+_CODE = r"^-?(?:0\d+|\d{16,})(?:\.0)?$"
+
+
+def infer_kind(cells: pl.Series) -> Kind | None:
+    """Give the kind that a column's cells suit, or None for nested and binary columns."""
+    dtype = cells.dtype
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+        return None
+    if dtype == pl.Boolean:
+        return "flag"
+    if dtype in (pl.Date, pl.Datetime):
+        return "time"
+    if dtype.is_integer():
+        return "text" if (cells.cast(pl.Float64).abs() >= 1e15).any() else "number"
+    if dtype.is_numeric() or dtype == pl.Null:
+        return "number"
+    return _infer_text(words.as_string(cells))
+
+
+def _infer_text(text: pl.Series) -> Kind:
+    plain = text.cast(pl.Float64, strict=False).null_count() == text.null_count()
+    text = (text if plain else words.bare(text)).drop_nulls()
+    if text.str.contains(_CODE).any():
+        return "text"
+    if plain or text.is_empty():
+        return "number"
+    # An even spread is enough to tell, and patterns are slow on whole samples of wide files.
+    text = text.gather_every(len(text) // 2000 + 1)
+    # One bad cell is forgiven even in a short file.
+    allowed = max(_DAMAGE * len(text), len(text) >= 4)
+    flags = words.parse_flags(text)
+    worded = flags.is_not_null() & ~text.str.contains(r"^\d")
+    # Letters that never vary, such as the "F" of a gender, could mean anything.
+    spelt = flags.drop_nulls().n_unique() == 2 or (text.str.len_bytes() > 1).all()
+    if flags.null_count() <= _DAMAGE * len(text) and worded.any() and spelt:
+        return "flag"
+    point, comma = (numbers.parse_numbers(text, mark, points=True) for mark in ".,")
+    if min(point.null_count(), comma.null_count()) <= allowed:
+        return "number"
+    day, month = (times.from_text(text, order, None) for order in ("dmy", "mdy"))
+    return "time" if day.fill_null(month).null_count() <= allowed else "text"

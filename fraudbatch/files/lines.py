@@ -1,0 +1,114 @@
+"""Measuring every line of a block at once, with one bit for each byte.
+
+NumPy releases the GIL and handles 64 bytes in each word, so this costs a fraction of the parse.
+"""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Bits: TypeAlias = npt.NDArray[np.uint64]
+Numbers: TypeAlias = npt.NDArray[np.int64]
+
+_STRIDE = 1 << 18  # Small enough to stay in the cache while each mark is looked for.
+_ONE = np.uint64(1)
+
+
+@dataclass(frozen=True)
+class Lines:
+    """The lines of a block.
+
+    Attributes:
+        starts: The offset of each line.
+        ends: The offset just past each line feed.
+        cells: How many cells each line has, if it is not tangled.
+        tangled: The line has a quote that does not neatly open or close a cell.
+    """
+
+    starts: Numbers
+    ends: Numbers
+    cells: Numbers
+    tangled: npt.NDArray[np.bool_]
+
+
+def count_lines(data: bytes) -> int:
+    """Count line feeds, several times faster than `bytes.count`."""
+    view = np.frombuffer(data, np.uint8)
+    return sum(
+        int(np.count_nonzero(view[at : at + _STRIDE] == 10)) for at in range(0, len(view), _STRIDE)
+    )
+
+
+def measure(data: bytes, separator: str) -> Lines:
+    """Measure a block that is empty or ends with a line feed."""
+    quoted = b'"' in data
+    feeds, separators, *others = _find(data, b"\n" + separator.encode() + (b'"\r' * quoted))
+    last = _positions(feeds)
+    tangled = np.zeros(len(last), bool)
+    if quoted:
+        quotes, returns = others
+        tangled = _per_line(quotes, last) % 2 == 1
+        # An odd quote is closed at the end of its line, so that it spoils no other.
+        toggles = quotes.copy()
+        np.bitwise_xor.at(toggles, last[tangled] >> 6, _bit(last[tangled]))
+        inside = _running_parity(toggles)
+        edges = feeds | separators | quotes
+        after_edge = _later(edges)
+        after_edge[0] |= _ONE
+        before_edge = _earlier(edges | (returns & _earlier(feeds)))
+        astray = quotes & ((inside & ~after_edge) | (~inside & ~before_edge))
+        if astray.any():
+            tangled |= _per_line(astray, last) > 0
+        separators &= ~inside
+    ends = last + 1
+    return Lines(np.append(0, ends)[:-1], ends, _per_line(separators, last) + 1, tangled)
+
+
+def _find(data: bytes, marks: bytes) -> list[Bits]:
+    view = np.frombuffer(data, np.uint8)
+    found = np.zeros((len(marks), (len(data) // 64 + 1) * 8), np.uint8)
+    for at in range(0, len(view), _STRIDE):
+        part = view[at : at + _STRIDE]
+        for row, mark in zip(found, marks, strict=True):
+            packed = np.packbits(part == mark, bitorder="little")
+            row[at // 8 : at // 8 + len(packed)] = packed
+    return list(found.view("<u8"))
+
+
+def _positions(bits: Bits) -> Numbers:
+    words = np.flatnonzero(bits != 0)
+    within = np.flatnonzero(np.unpackbits(bits[words].view(np.uint8), bitorder="little").view(bool))
+    return words[within >> 6] * 64 + (within & 63)
+
+
+def _bit(positions: Numbers) -> Bits:
+    return _ONE << (positions & 63).astype(np.uint64)
+
+
+def _per_line(bits: Bits, last: Numbers) -> Numbers:
+    word = last >> 6
+    through_word = np.cumsum(np.bitwise_count(bits), dtype=np.int64)[word]
+    before = through_word - np.bitwise_count(bits[word] & ~(_bit(last) - _ONE))
+    return np.diff(before, prepend=0)
+
+
+def _running_parity(bits: Bits) -> Bits:
+    """Set each bit at or before which an odd number of bits are set."""
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits ^= bits << np.uint64(shift)
+    bits[1:] ^= -np.bitwise_xor.accumulate(bits >> np.uint64(63))[:-1]
+    return bits
+
+
+def _later(bits: Bits) -> Bits:
+    moved = bits << _ONE
+    moved[1:] |= bits[:-1] >> np.uint64(63)
+    return moved
+
+
+def _earlier(bits: Bits) -> Bits:
+    moved = bits >> _ONE
+    moved[:-1] |= bits[1:] << np.uint64(63)
+    return moved

@@ -1,0 +1,170 @@
+"""A Parquet file from any writer, opened."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fraudbatch import threads
+from fraudbatch.errors import FraudbatchError
+from fraudbatch.files import limits
+from fraudbatch.files.chunks import Piece, Positions
+from fraudbatch.files.frames import Frame, TypedRows
+from fraudbatch.files.header import name_columns
+from fraudbatch.files.locations import Source
+from fraudbatch.files.styles import Style
+
+
+@contextmanager
+def _opened(source: Source, metadata: Any = None, *, streamed: bool = False) -> Iterator[Any]:
+    try:
+        with ExitStack() as stack:
+            # Arrow reads a file of its own without taking the GIL.
+            file = pa.OSFile(str(source.path)) if source.is_local else source.open()
+            yield pq.ParquetFile(
+                stack.enter_context(file),
+                metadata=metadata,
+                # Without these two, a huge row group is held whole.
+                pre_buffer=not (streamed or source.is_local),
+                buffer_size=1 << 16 if streamed else 0,
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
+            )
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        # Arrow's own message may quote cells.
+        cause = "fails its checksum" if "checksum" in str(error) else "is cut short or damaged"
+        raise FraudbatchError(f"the Parquet file {cause}. Fetch or export it again.") from None
+
+
+def _safe_type(kind: Any) -> Any:
+    """Give the nearest type that Polars takes without a panic."""
+    types = pa.types
+    if isinstance(kind, pa.BaseExtensionType):
+        return _safe_type(kind.storage_type)
+    if types.is_timestamp(kind) and kind.tz and "/" not in kind.tz:
+        return pa.timestamp(kind.unit, "UTC")
+    if types.is_decimal(kind):
+        return pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else pa.string()
+    if types.is_float16(kind):
+        return pa.float32()
+    if types.is_dictionary(kind):
+        return _safe_type(kind.value_type)
+    if types.is_struct(kind):
+        return pa.struct([field.with_type(_safe_type(field.type)) for field in kind])
+    if types.is_map(kind):
+        return pa.map_(_safe_type(kind.key_type), _safe_type(kind.item_type))
+    if types.is_nested(kind) and (inner := _safe_type(kind.value_type)) != kind.value_type:
+        return pa.large_list(inner)
+    return kind
+
+
+def _to_polars(table: Any, names: Sequence[str]) -> pl.DataFrame:
+    safe = pa.schema([field.with_type(_safe_type(field.type)) for field in table.schema])
+    if safe != table.schema:
+        table = table.cast(safe)
+    for column in table.columns:
+        if column.type in (pa.string(), pa.large_string()):
+            column.validate(full=True)  # Polars trusts text to be UTF-8.
+    frame = pl.from_arrow(table.rename_columns(list(names)), rechunk=False)
+    assert isinstance(frame, pl.DataFrame)
+    return frame
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The address of some row groups, and the numbers of their rows.
+
+    ``names`` maps each column to its spelling in the file.
+    """
+
+    source: Source
+    metadata: Any
+    names: Mapping[str, str]
+    groups: range
+    numbers: range
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"metadata": None}
+
+    def _read(self, columns: Sequence[str]) -> dict[str, pl.Series]:
+        if not columns:
+            return {}
+        own = [self.names[name] for name in columns]
+        with _opened(self.source, self.metadata) as file:
+            table = file.read_row_groups(self.groups, own, use_threads=False)
+            if table.num_rows != len(self.numbers):
+                raise pa.ArrowInvalid
+            return _to_polars(table.select(own), columns).to_dict()
+
+    def load(self, columns: Mapping[str, Style | None]) -> TypedRows:
+        """Read some columns now, and the rest if they are asked for."""
+        cells = self._read(list(columns))
+        held = dict(cells)
+
+        def fetch(rows: Positions | None) -> pl.DataFrame:
+            held.update(self._read([name for name in self.names if name not in held]))
+            frame = pl.DataFrame({name: held[name] for name in self.names})
+            return frame if rows is None else frame[rows]
+
+        return TypedRows(cells, self.numbers, fetch)
+
+
+class Parquet:
+    """See `chunks.Contents`."""
+
+    points = True
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        with _opened(source) as file:
+            self._metadata, self._schema = file.metadata, file.schema_arrow
+            self.columns = name_columns(self._schema.names)
+            groups = range(self._metadata.num_row_groups)
+            self._sizes = [self._metadata.row_group(group).num_rows for group in groups]
+        self.rows_estimate = sum(self._sizes)
+        cells = limits.CHUNK_CELLS // max(1, self._metadata.num_columns)
+        self._chunk_rows = max(1, min(limits.CHUNK_ROWS, cells))
+
+    def pieces(self) -> Iterator[Piece]:
+        """Join small row groups, and stream large ones."""
+        if not self.rows_estimate:
+            yield from self._streamed([], 1, 1)
+            return
+        names = dict(zip(self.columns, self._schema.names, strict=True))
+        first, row = 0, 1
+        while first < len(self._sizes):
+            stop, rows = first + 1, self._sizes[first]
+            while stop < len(self._sizes) and rows + self._sizes[stop] <= self._chunk_rows:
+                stop, rows = stop + 1, rows + self._sizes[stop]
+            if rows > 1.5 * self._chunk_rows:
+                yield from self._streamed([first], row, self._chunk_rows)
+            else:
+                numbers = range(row, row + rows)
+                yield Groups(self._source, self._metadata, names, range(first, stop), numbers)
+            first, row = stop, row + rows
+
+    def previews(self) -> Iterator[Piece]:
+        """Stream the file in small pieces."""
+        return self._streamed(range(len(self._sizes)), 1, limits.GLANCE_ROWS, threaded=False)
+
+    def _streamed(
+        self, groups: Sequence[int], row: int, size: int, *, threaded: bool = True
+    ) -> Iterator[Frame]:
+        expected = row + sum(self._sizes[group] for group in groups)
+        if expected == row:
+            empty = pa.Table.from_batches([], self._schema)
+            yield Frame(_to_polars(empty, self.columns), range(row, row))
+            return
+        with _opened(self._source, self._metadata, streamed=True) as file:
+            threaded = threaded and threads.budget() > 1
+            for batch in file.iter_batches(size, groups, use_threads=threaded):
+                yield Frame(_to_polars(batch, self.columns), range(row, row + len(batch)))
+                row += len(batch)
+            if row != expected:
+                raise pa.ArrowInvalid

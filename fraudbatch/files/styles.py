@@ -1,0 +1,172 @@
+"""Settling, once for a whole file, how its numbers and dates are written."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from fraudbatch.errors import FraudbatchError
+from fraudbatch.files import numbers, times, words
+from fraudbatch.files.masking import mask_text
+
+
+@dataclass(frozen=True)
+class Style:
+    """How one column is written.
+
+    Attributes:
+        decimal: The decimal mark. With None, a value that depends on it is rejected.
+        points: 1.234 is no cause for doubt, as it would be in a file with semicolons.
+        order: "dmy" or "mdy". With None, a date that depends on it is rejected.
+        zone: The zone of times that state none.
+        unit: What numeric times count.
+        layout: The strptime format of most times.
+        plain: The first cells are digits with no currency or grouping.
+        missing: How the first cells spell "no value", if they often do.
+    """
+
+    decimal: str | None = None
+    points: bool = True
+    order: str | None = None
+    zone: str | None = None
+    unit: str | None = None
+    layout: str | None = None
+    plain: bool = False
+    missing: str | None = None
+
+
+@dataclass
+class _Evidence:
+    """What the cells of one column have shown so far."""
+
+    votes: Counter[str] = field(default_factory=Counter)
+    doubt: str | None = None
+    example: str | None = None
+    unit: str | None = None
+    plain: bool = False
+    missing: str | None = None
+
+    def add(self, votes: Counter[str], doubt: str | None) -> None:
+        self.votes += votes
+        self.doubt = self.doubt or doubt
+
+
+def settle(
+    number_columns: Sequence[str],
+    time_columns: Sequence[str],
+    frames: Iterable[pl.DataFrame],
+    given: Style,
+) -> tuple[dict[str, Style], dict[str, Style]]:
+    """Find the style of each number column and each time column.
+
+    A column's own cells decide. Where they cannot, the other columns do, if they agree.
+
+    Args:
+        number_columns: Columns needed as numbers.
+        time_columns: Columns needed as times.
+        frames: The file's rows from the top. Drawn on only while something is in doubt.
+        given: What the user or the file's separator has settled.
+
+    Raises:
+        FraudbatchError: A value can be read in two ways, and nothing decides.
+    """
+    marks = {column: _Evidence() for column in number_columns}
+    orders = {column: _Evidence() for column in time_columns}
+    for index, frame in enumerate(frames):
+        for column, seen in marks.items():
+            if index == 0 or not _choice(seen, marks, given.decimal):
+                _weigh_numbers(frame[column], seen, given, first=index == 0)
+        for column, seen in orders.items():
+            _weigh_times(frame[column], seen, column)
+        blank = any(seen.example is None for seen in orders.values())
+        if not (blank or _doubts(marks, given.decimal) or _doubts(orders, given.order)):
+            break
+    if doubts := _doubts(marks, given.decimal):
+        raise FraudbatchError(
+            f"{doubts} may have a decimal mark or a thousands separator, and no other value "
+            "decides. Give the decimal mark: --decimal . or --decimal ,"
+        )
+    if doubts := _doubts(orders, given.order):
+        raise FraudbatchError(
+            f"{doubts} may have the day or the month first, and no other value decides. "
+            "Give --date-order dmy or --date-order mdy."
+        )
+    number_styles = {
+        column: replace(
+            given,
+            decimal=_choice(seen, marks, given.decimal),
+            plain=seen.plain,
+            missing=seen.missing,
+        )
+        for column, seen in marks.items()
+    }
+    time_styles = {}
+    for column, seen in orders.items():
+        order = _choice(seen, orders, given.order)
+        layout = None if seen.unit else times.find_layout(seen.example or "", order)
+        time_styles[column] = replace(
+            given,
+            decimal=_choice(marks.get(column, _Evidence()), marks, given.decimal),
+            order=order,
+            unit=seen.unit,
+            layout=layout,
+            plain=seen.unit in ("s", "ms"),
+        )
+    return number_styles, time_styles
+
+
+def _choice(seen: _Evidence, columns: dict[str, _Evidence], given: str | None) -> str | None:
+    if given or seen.votes:
+        return given or seen.votes.most_common(1)[0][0]
+    others = {other.votes.most_common(1)[0][0] for other in columns.values() if other.votes}
+    return others.pop() if len(others) == 1 else None
+
+
+def _doubts(columns: dict[str, _Evidence], given: str | None) -> str:
+    return " and ".join(
+        f"{mask_text(seen.doubt)!r} in column {column!r}"
+        for column, seen in columns.items()
+        if seen.doubt and not _choice(seen, columns, given)
+    )
+
+
+def _weigh_numbers(cells: pl.Series, seen: _Evidence, given: Style, *, first: bool) -> None:
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return
+    cells = cells.cast(pl.String)
+    gaps = cells.null_count()
+    if first and gaps * 100 > len(cells):
+        seen.missing = ""
+    if given.points and cells.cast(pl.Float64, strict=False).null_count() == gaps:
+        # The usual column, settled without the cost of patterns.
+        seen.plain |= first
+        seen.votes += Counter({".": int("." in "".join(cells.drop_nulls().head(1000)))})
+        return
+    text = words.bare(cells)
+    seen.add(*numbers.decimal_votes(text, points=given.points))
+    if first:
+        dressed = ~text.str.contains(r"^-?\d*[.,]?\d*(?:[eE][-+]?\d+)?$")
+        seen.plain = dressed.sum() * 20 <= len(cells)
+        markers = cells.filter(text.is_null()).drop_nulls()
+        if len(markers) * 100 > len(cells):
+            seen.missing = markers[0]
+
+
+def _weigh_times(cells: pl.Series, seen: _Evidence, column: str) -> None:
+    if cells.dtype.is_temporal() or cells.dtype.is_nested():
+        seen.example = ""
+        return
+    text = cells if cells.dtype.is_numeric() else words.bare(words.as_string(cells))
+    text = text.drop_nulls()
+    if text.is_empty():
+        return
+    counts = text if text.dtype.is_numeric() else text.str.replace(",", ".", literal=True)
+    counts = counts.cast(pl.Float64, strict=False)
+    counts = counts.filter(counts.is_finite())
+    if seen.example is None:
+        seen.example = str(text[len(text) // 2])
+        if len(counts) * 2 > len(text):
+            seen.unit = times.find_unit(counts, column)
+    if text.dtype == pl.String and not seen.unit:
+        seen.add(*times.order_votes(text))

@@ -1,0 +1,74 @@
+"""One sheet of a workbook, opened. Workbooks are small, and are read whole."""
+
+from collections.abc import Iterator, Sequence
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from fraudbatch.errors import FraudbatchError
+from fraudbatch.files import header, limits
+from fraudbatch.files.frames import Frame
+
+
+class Workbook:
+    """See `chunks.Contents`."""
+
+    points = True
+
+    def __init__(self, data: bytes, sheet: str | None, expected: Sequence[str]) -> None:
+        try:
+            book = fastexcel.read_excel(data)
+            sheet, at, names = _find_table(book, sheet, expected)
+            loaded = book.load_sheet(
+                sheet, header_row=None, skip_rows=at + 1, schema_sample_rows=None
+            )
+            frame = loaded.to_polars()
+        except fastexcel.FastExcelError:
+            raise FraudbatchError(
+                "the workbook is damaged or has a password. Save it again as .xlsx or CSV."
+            ) from None
+        header.check_is_header(names)
+        self.columns = header.name_columns(names)
+        frame.columns = self.columns[: frame.width]
+        filled = np.logical_or.reduce([series.is_not_null().to_numpy() for series in frame])
+        self._frame = frame.filter(filled)
+        self._numbers = np.flatnonzero(filled) + at + 2
+        self.rows_estimate = self._frame.height
+
+    def pieces(self) -> Iterator[Frame]:
+        """Cut the sheet into pieces of the usual size."""
+        size = max(1, min(limits.CHUNK_ROWS, limits.CHUNK_CELLS // len(self.columns)))
+        for at in range(0, max(1, self._frame.height), size):
+            yield Frame(self._frame.slice(at, size), self._numbers[at : at + size])
+
+    previews = pieces
+
+
+def _find_table(
+    book: fastexcel.ExcelReader, wanted: str | None, expected: Sequence[str]
+) -> tuple[str, int, list[str]]:
+    """Give the sheet to read, the position of its header, and the header."""
+    if wanted is not None and wanted not in book.sheet_names:
+        raise FraudbatchError(
+            f"it has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}."
+        )
+    tables = {}
+    for name in [wanted] if wanted else book.sheet_names:
+        sheet = book.load_sheet(
+            name, header_row=None, skip_rows=0, n_rows=header.SEARCHED_ROWS, dtypes="string"
+        )
+        rows = sheet.to_polars().select(pl.all().fill_null("")).rows()
+        if rows and (wanted or sheet.visible == "visible"):
+            at = header.find_header(rows, expected)
+            rank = (header.matches(rows[at], expected), len(rows) > at + 1, len(rows[at]) > 1)
+            tables[name] = (rank, at, list(rows[at]))
+    if not tables:
+        raise FraudbatchError("it is empty, without even a header. Check the export that made it.")
+    top = max(rank for rank, _, _ in tables.values())
+    best = [name for name, (rank, _, _) in tables.items() if rank == top]
+    if len(best) > 1:
+        raise FraudbatchError(
+            f"several sheets hold a table. Give --sheet one of: {', '.join(best)}."
+        )
+    return best[0], *tables[best[0]][1:]
