@@ -42,8 +42,11 @@ def curves(models: Mapping[str, Performance]) -> list[Chart]:
         floor = min(min(r for r in curve.false_alarm_rate if r) for _, _, curve in drawn) / 2
         floor = min(floor, 1e-3)
         for (name, now, curve), colour in zip(drawn, cycle(COLOURS)):
-            rates = np.log10(np.maximum(curve.false_alarm_rate, floor)).tolist()
-            line(axes, rates, curve.recall, name, colour)
+            # Tied scores make a straight segment, which has to bend on this axis.
+            grid = np.geomspace(floor, 1, 60)
+            between = np.interp(grid, [0, *curve.false_alarm_rate], [0, *curve.recall])
+            rates = np.sort(np.maximum([*curve.false_alarm_rate, *grid], floor))
+            line(axes, np.log10(rates).tolist(), sorted([*curve.recall, *between]), name, colour)
             if now.fp is not None and now.tn is not None:
                 rate = max(now.fp / max(now.fp + now.tn, 1), floor)
                 axes.plot(np.log10(rate), now.recall.value or 0, **_dot(colour))
@@ -113,7 +116,7 @@ def trends(periods: Sequence[Period], promised: Performance | None) -> list[Char
             axes.set_ylim(bottom=0)
             label_steps(axes, labels)
         if any(missed is None for _, missed in amounts):
-            chart.caption = "Missed fraud cannot be seen in every period."
+            chart.caption = "In some periods, missed fraud cannot be seen."
 
     charts.append(chart := Chart("Label coverage"))
     with chart.draw(left=0.14) as axes:

@@ -58,9 +58,10 @@ def _change(change: Change) -> Chart:
     used = np.flatnonzero(shares.any(axis=0))
     names, (before, now) = [change.bins[index] for index in used], shares[:, used]
     most = int(np.abs(now - before).argmax())
+    move = f"from {percent(before[most])} to {percent(now[most])} of rows"
     chart = Chart(
         shorten(_name(change.column), 80),
-        f"Largest move: {names[most]}, from {percent(before[most])} to {percent(now[most])} of rows.",
+        f"Largest move: {names[most]}, {move}.",
         [("Training", GREY), ("Now", ORANGE if change.alarming else BLUE)],
     )
     with chart.draw(left=0.14) as axes:

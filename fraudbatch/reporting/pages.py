@@ -8,23 +8,53 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from fraudbatch.clock import show_day, show_time
-from fraudbatch.reporting import charts, drift_charts, text
+from fraudbatch.model.baselines import Comparison
+from fraudbatch.model.card import Card
+from fraudbatch.reporting import card_charts, charts, drift_charts, text
 from fraudbatch.reporting.canvas import shorten
 from fraudbatch.reporting.summary import Summary
+
+MODEL_NAMES = {"xgboost": "XGBoost", "linear_svm": "Linear SVM"}
 
 
 def report_page(summary: Summary) -> str:
     """Render the report. The same summary always gives the same page."""
+    now = summary.performance
     champion = next((model for model in summary.models if model.champion), None)
     return _render(
         "report.html",
         summary=summary,
         champion=champion,
-        curves=charts.curves({"All rows": summary.performance})
-        + charts.calibration(summary.performance),
+        curves=charts.curves({"": now}) + charts.calibration(now),
         trends=charts.trends(summary.periods, champion.promised if champion else None),
         drift_trends=drift_charts.trends(summary.drift.trend),
         changes=drift_charts.changes(summary.drift.changes),
+    )
+
+
+def card_page(card: Card) -> str:
+    """Render a model card."""
+    return _render(
+        "card.html",
+        card=card,
+        curves=charts.curves({"": card.performance}) + charts.calibration(card.performance),
+        training=card_charts.amounts(card.amounts) + card_charts.learning(card.record),
+    )
+
+
+def compare_page(comparison: Comparison) -> str:
+    """Render a comparison of models, best first, with their curves overlaid."""
+    models = comparison.models
+    names = {name: MODEL_NAMES.get(name, name.replace("_", " ").capitalize()) for name in models}
+    best, *others = sorted(models, key=lambda name: -(models[name].pr_auc.value or 0))
+    floor = models[best].pr_auc.low or 0
+    return _render(
+        "compare.html",
+        comparison=comparison,
+        names=names,
+        ranked=[best, *others],
+        rivals=[names[name] for name in others if (models[name].pr_auc.high or 0) >= floor],
+        curves=charts.curves({names[n]: now for n, now in models.items() if n != "do_nothing"}),
     )
 
 
@@ -51,11 +81,12 @@ def _environment() -> Environment:
         time=show_time,
         file_name=lambda path: PurePath(path).name,
         clip=lambda words, width=500: shorten(str(words), width),
-        commands=_commands,
+        message=_message,
     )
     return environment
 
 
-def _commands(message: str) -> Markup:
-    """Escape a message, and set its `commands` as code."""
+def _message(message: str) -> Markup:
+    """Escape a line that was written for the terminal, and typeset its `commands` and arrows."""
+    message = message.replace(" -> ", " → ")
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(message))))

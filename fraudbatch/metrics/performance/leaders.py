@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from fraudbatch.columns import CARD, FLAGGED, ID, IN_SAMPLE, MODEL, PROBABILITY
+from fraudbatch.metrics.performance import tally
 from fraudbatch.metrics.performance.intervals import estimate
 from fraudbatch.metrics.performance.results import Metric, Overflow, TopK
+from fraudbatch.metrics.performance.tally import Tally, having
 
 # Columns that `measure` adds to each chunk.
 DAY = "day"  # A date's ordinal, or for a row with no time its batch number, negated.
@@ -16,6 +18,7 @@ FRAUD = "fraud"
 KNOWN = "known"  # The row is settled or has a verdict.
 
 KEYS = [IN_SAMPLE, MODEL, DAY]
+MOST_DAYS = 0.8
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,9 @@ class Leaders:
         """Keep a chunk's best rows and cards, and every card with a fraud."""
         rows = chunk.select(*KEYS, ID, PROBABILITY, FLAGGED, FRAUD, KNOWN)
         cards = _by_card(chunk.drop_nulls(CARD), KEYS)
+        head = _best(rows, KEYS, max(top_k, daily_limit or 0), ID)
         return cls(
-            _best(rows, KEYS, max(top_k, daily_limit or 0), ID),
+            detach(head.filter(pl.col(FLAGGED) | (pl.int_range(pl.len()).over(KEYS) < top_k))),
             # A card can rank high in one batch and have its fraud in another.
             pl.concat([_best(cards, KEYS, top_k, CARD), cards.filter(FRAUD)]),
         )
@@ -65,13 +69,20 @@ class Daily:
     cards: dict[int, tuple[int, int]] | None
     reached: dict[int, int]  # Known frauds among the flagged rows within the limit.
 
-    def top_k(self, days: set[int]) -> TopK:
-        """Pool the top K of these days."""
+    def top_k(self, days: Mapping[int, Tally]) -> TopK:
+        """Pool the top K of those days whose labels support it."""
+        settled = {day for day, rows in days.items() if rows.count(having(tally.SETTLED))}
+        reviewed = {day for day, rows in days.items() if rows.count(having(tally.REVIEWED))}
+        reviewed -= settled
 
         def pool(counts: dict[int, tuple[int, int]], things: str) -> Metric:
-            known = [counts[day] for day in days & counts.keys()]
+            # Verdicts reach the whole top K most easily on days with much fraud, so a few such
+            # days would flatter the figure.
+            typical = len(reviewed & counts.keys()) >= MOST_DAYS * len(reviewed)
+            known = [counts[day] for day in (days if typical else settled) if day in counts]
             if not known:
-                return Metric(None, why=f"No day has labels for all its top {self.k:,} {things}.")
+                why = f"Too few days have labels for all their top {self.k:,} {things}."
+                return Metric(None, why=why)
             frauds, size = np.sum(known, axis=0)
             return estimate(frauds / size, size, f"{len(known):,} of {len(days):,} days")
 
@@ -79,13 +90,21 @@ class Daily:
         cards = no_cards if self.cards is None else pool(self.cards, "cards")
         return TopK(self.k, pool(self.rows, "rows"), cards)
 
-    def overflow(self, flagged: Mapping[int, int], caught: int) -> Overflow | None:
-        """Count what lay beyond the limit, given each day's flagged rows and all their frauds."""
+    def overflow(self, days: Mapping[int, Tally]) -> Overflow | None:
+        """Count what lay beyond the limit on these days."""
         if self.limit is None:
             return None
-        beyond = [count - self.limit for count in flagged.values() if count > self.limit]
-        reached = sum(self.reached.get(day, 0) for day in flagged)
+        flagged = having(tally.FLAGGED)
+        counts = [rows.count(flagged) for rows in days.values()]
+        beyond = [count - self.limit for count in counts if count > self.limit]
+        caught = sum(rows.count(flagged & having(tally.FRAUD)) for rows in days.values())
+        reached = sum(self.reached.get(day, 0) for day in days)
         return Overflow(self.limit, sum(beyond), len(beyond), caught - reached)
+
+
+def detach(rows: pl.DataFrame) -> pl.DataFrame:
+    """Copy the ids of a few rows. Otherwise they keep all their chunk's ids in memory."""
+    return rows.with_columns(pl.Series(ID, rows[ID].to_list(), pl.String))
 
 
 def _by_card(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

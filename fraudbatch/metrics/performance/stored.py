@@ -12,9 +12,9 @@ from fraudbatch.clock import EPOCH
 from fraudbatch.metrics.performance import periods, tally
 from fraudbatch.metrics.performance.alarms import recent
 from fraudbatch.metrics.performance.figures import assess
-from fraudbatch.metrics.performance.leaders import DAY, FRAUD, KEYS, KNOWN, Daily, Leaders
+from fraudbatch.metrics.performance.leaders import DAY, FRAUD, KEYS, KNOWN, Daily, Leaders, detach
 from fraudbatch.metrics.performance.results import Case, Measured, Metric, Performance, Period
-from fraudbatch.metrics.performance.tally import Tally, having
+from fraudbatch.metrics.performance.tally import Tally
 
 WORST = 10
 STATE = "state"
@@ -52,7 +52,7 @@ def measure(
         for key, part in numbers.partition_by(KEYS, as_dict=True, include_key=False).items():
             parts[Key(*key)].append(Tally.of(*(column.to_numpy() for column in part)))
         heads.append(Leaders.of(rows, top_k, daily_limit))
-        mistakes.append(_worst(rows, [c.IN_SAMPLE, c.MODEL]))
+        mistakes.append(detach(_worst(rows, [c.IN_SAMPLE, c.MODEL])))
     if not parts:
         return Measured(assess(Tally(), None), None, {}, "day", [], {})
 
@@ -69,12 +69,10 @@ def measure(
         days = by_day(keys)
         total = Tally.total(days.values())
         used = {thresholds.get(key.model) for key in keys}
-        flagged = {day: found.count(having(tally.FLAGGED)) for day, found in days.items()}
-        caught = total.count(having(tally.FLAGGED) & having(tally.FRAUD))
         return structs.replace(
             assess(total, used.pop() if len(used) == 1 else None, tables=tables),
-            top_k=daily.top_k(set(days)),
-            overflow=daily.overflow(flagged, caught),
+            top_k=daily.top_k(days),
+            overflow=daily.overflow(days),
         )
 
     def group(keys: list[Key], where: pl.Expr) -> Performance:
