@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import polars as pl
 
@@ -84,6 +85,7 @@ CLOCK = {
 }
 
 
+@cache
 def activity(noun: str) -> dict[str, Feature]:
     """Give the features of how often a key is used."""
     unknown = f"{noun} or time is missing"
@@ -114,6 +116,7 @@ def activity(noun: str) -> dict[str, Feature]:
     }
 
 
+@cache
 def spending(noun: str) -> dict[str, Feature]:
     """Give the features that set amounts against a key's own past."""
     amount = pl.col("amount").cast(pl.Float64)
@@ -154,6 +157,7 @@ def spending(noun: str) -> dict[str, Feature]:
     }
 
 
+@cache
 def fraud(noun: str, lookback_days: int) -> dict[str, Feature]:
     """Give the features made from the frauds that were known at the time."""
     none = f"{noun} has no known fraud in {lookback_days} days"

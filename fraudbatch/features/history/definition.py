@@ -70,7 +70,7 @@ class History(msgspec.Struct, frozen=True):
 
     def features(self, key: Key) -> dict[str, catalog.Feature]:
         """Give one key's features by name."""
-        found = catalog.activity(key.noun)
+        found = dict(catalog.activity(key.noun))
         if self.amount:
             found |= catalog.spending(key.noun)
         if self.labels:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from fraudbatch import columns, threads
@@ -74,9 +74,13 @@ def compute(
         tasks = [task for key in history.keys for task in _spill(history, key, everything, folder)]
     del held
 
-    done = (map_tasks or _map_here)(_run, tasks)
+    pieces: dict[tuple[str, ...], list[Piece]] = {
+        tuple(history.features(key)): [] for key in history.keys
+    }
+    for piece in chain.from_iterable((map_tasks or _map_here)(_run, tasks)):
+        pieces[piece.names].append(piece)
     clock = times.select(**{name: part.value.cast(pl.Float32) for name, part in CLOCK.items()})
-    return Features(history.names, clock, [piece for pieces in done for piece in pieces])
+    return Features(clock, pieces)
 
 
 def _narrow(history: History, rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -128,7 +132,6 @@ def _run(task: Task) -> list[Piece]:
     """Make one partition's features."""
     history, rows = task.history, task.rows
     features = history.features(task.key)
-    column = history.names.index(next(iter(features))) - len(CLOCK)
     formulas = {name: feature.value.cast(pl.Float32) for name, feature in features.items()}
     delay = None if history.delay is None else history.delay // _MICROSECOND
 
@@ -141,10 +144,7 @@ def _run(task: Task) -> list[Piece]:
     pieces = []
     for axis, wanted in _blocks(rows, height, history.lookback // _MICROSECOND):
         found = totals(axis, wanted, chunks, frauds, delay).lazy().select("row", **formulas)
-        table = found.collect(engine="in-memory").sort("row")
-        positions = table["row"].to_numpy().astype(np.int64)
-        piece = Piece(column, positions, table.drop("row").to_numpy(order="c"))
-        pieces.append(piece.save(task.folder) if task.folder else piece)
+        pieces.append(Piece.of(found.collect(engine="in-memory"), task.folder))
     return pieces
 
 

@@ -9,10 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-
-def _open(array: npt.NDArray[Any] | Path) -> npt.NDArray[Any]:
-    # Mapped afresh each time, so that the pages read do not add up in the process's memory.
-    return np.load(array, mmap_mode="r") if isinstance(array, Path) else array
+Array = npt.NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -20,47 +17,73 @@ class Piece:
     """One key's features for some of the rows, held in memory or in two files.
 
     Attributes:
-        column: Where the key's features begin among all the features.
-        rows: The rows' positions, ascending.
-        values: A float32 matrix with a line for each row.
+        names: The features.
+        span: The positions from its first row to its last.
+        rows: Its rows' positions, ascending.
+        values: A float32 matrix, features by rows.
     """
 
-    column: int
-    rows: npt.NDArray[np.int64] | Path
-    values: npt.NDArray[np.float32] | Path
+    names: tuple[str, ...]
+    span: range
+    rows: Array | Path
+    values: Array | Path
 
-    def save(self, folder: Path) -> "Piece":
-        """Move the piece to files. Their names are new, so a task can safely run twice."""
-        rows, values = (folder / f"{uuid4().hex}.npy" for _ in range(2))
-        np.save(rows, _open(self.rows))
-        np.save(values, _open(self.values))
-        return Piece(self.column, rows, values)
+    @classmethod
+    def of(cls, table: pl.DataFrame, folder: Path | None) -> "Piece":
+        """Keep a table of `row` and features, in `folder` if there is one."""
 
-    def copy_to(self, table: npt.NDArray[np.float32], offset: int) -> None:
-        """Fill in this piece's cells of a table whose first row is `offset`."""
-        rows, values = _open(self.rows), _open(self.values)
-        start, end = rows.searchsorted([offset, offset + len(table)])
-        columns = slice(self.column, self.column + values.shape[1])
-        table[rows[start:end] - offset, columns] = values[start:end]
+        def keep(array: Array) -> Array | Path:
+            if folder is None:
+                return array
+            path = folder / f"{uuid4().hex}.npy"  # A new name, so that a task can run twice.
+            np.save(path, array)
+            return path
+
+        table = table.sort("row")
+        rows = table.drop_in_place("row").to_numpy().astype(np.int64)
+        values = table.to_numpy(order="fortran").T
+        return cls(tuple(table.columns), range(rows[0], rows[-1] + 1), keep(rows), keep(values))
+
+    def between(self, start: int, stop: int) -> tuple[Array, Array]:
+        """Give the rows in a range of positions, and their values."""
+        # Files are mapped afresh and copied, so that neither pages nor open files add up.
+        rows, values = (
+            np.load(array, mmap_mode="r") if isinstance(array, Path) else array
+            for array in (self.rows, self.values)
+        )
+        part = slice(*rows.searchsorted([start, stop]))
+        copy = isinstance(self.rows, Path)
+        return np.array(rows[part], copy=copy), np.array(values[:, part], copy=copy)
 
 
 @dataclass(frozen=True)
 class Features:
     """History features. Can be pickled and shared by threads, while the scratch folder lasts."""
 
-    names: list[str]
     clock: pl.LazyFrame
-    pieces: list[Piece]
+    pieces: dict[tuple[str, ...], list[Piece]]
 
     def slice(self, offset: int, length: int) -> pl.DataFrame:
         """Give the Float32 features of up to `length` rows, with null where there is no value."""
-        clock = self.clock.slice(offset, length).collect()
-        table = np.full((clock.height, len(self.names) - clock.width), np.nan, np.float32)
-        for piece in self.pieces:
-            piece.copy_to(table, offset)
-        return clock.hstack(
-            [
-                pl.Series(name, values, nan_to_null=True)
-                for name, values in zip(self.names[clock.width :], table.T, strict=True)
+        table = self.clock.slice(offset, length).collect()
+        stop = offset + table.height
+        for names, pieces in self.pieces.items():
+            parts = [
+                piece.between(offset, stop)
+                for piece in pieces
+                if piece.span.start < stop and offset < piece.span.stop
             ]
-        )
+            # Rows that no piece holds lack this key or a time. They take the NaN at the front.
+            parts.insert(0, (np.empty(0, np.int64), np.full((len(names), 1), np.nan, np.float32)))
+            held = np.concatenate([rows for rows, _ in parts]) - offset
+            source = np.zeros(table.height, np.int64)
+            source[held] = np.arange(1, len(held) + 1)
+            table = table.with_columns(
+                pl.Series(
+                    name,
+                    np.concatenate([values[index] for _, values in parts]).take(source),
+                    nan_to_null=True,
+                )
+                for index, name in enumerate(names)
+            )
+        return table
