@@ -13,7 +13,7 @@ from fraudbatch.metrics.drift.periods import rows_by_hour
 from fraudbatch.metrics.drift.reference import Reference
 from fraudbatch.metrics.drift.shares import Array
 
-SAMPLE_ROWS = 50_000  # A share is then known to about 0.2 points, and a change is 7.
+SAMPLE_ROWS = 25_000  # A share is then known to about 0.3 points, and a change is 7.
 
 # Amounts are also counted by their first two digits, so that a message can give their median
 # however far it has left the reference's bins.

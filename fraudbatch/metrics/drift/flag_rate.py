@@ -5,11 +5,12 @@ import numpy as np
 import polars as pl
 
 from fraudbatch.columns import PROBABILITY, TIME, WEIGHT
-from fraudbatch.metrics.drift.periods import Periods, part_day, rows_by_hour
-from fraudbatch.metrics.drift.shares import evidence, proportions
+from fraudbatch.metrics.drift.periods import Periods, part_day, quietness, rows_by_hour
+from fraudbatch.metrics.drift.shares import enclose, evidence, proportions
 
 RATES = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
-FOLD = 2.0
+FOLD = 2.0  # An unusual rate is this far from the expected one,
+BEYOND = 1.5  # and this far beyond the most extreme ordinary day.
 EVIDENCE = 5.4  # p < 0.001, both ways.
 CLUSTERING = 1.25  # Frauds come in runs, so a rate is never as steady as independent rows'.
 
@@ -41,8 +42,8 @@ def flag_reference(scores: pl.DataFrame) -> FlagReference:
     for rate in RATES if len(order) else ():
         top = higher < rate * weights.sum()
         scaled = weights * weights[top].sum() / (weights[top] ** 2).sum()
-        days = periods.ranges(np.where(top, 0, 1), 3, ordered=False, weights=scaled)[:2, 1]
-        low, high = days * scaled.sum() / scaled[top].sum()
+        moves = periods.movement(np.where(top, 0, 1), 3, ordered=False, weights=scaled)
+        low, high = enclose(*moves.day_ranges)[:, 1] * scaled.sum() / scaled[top].sum()
         tails.append(Tail(rate, float(scaled.sum()), float(low), float(high)))
     return FlagReference(tails, rows_by_hour(scores[TIME], weights).astype(int).tolist())
 
@@ -56,7 +57,7 @@ def is_unusual(
     scored: int,
     expected: float,
 ) -> bool:
-    """Tell whether a flag rate is twofold outside its ordinary range, and not by chance.
+    """Tell whether a flag rate is far from the expected one for its hours, and not by chance.
 
     Args:
         reference: The out-of-sample scores' summary.
@@ -69,15 +70,15 @@ def is_unusual(
     if not reference.tails:
         return False
     tail = min(reference.tails, key=lambda tail: abs(np.log(tail.rate / max(expected, 1e-9))))
-    low, high = expected * tail.low, expected * tail.high
+    low = high = expected
     if any(hours) and any(usual_hours) and any(reference.hours):
         # Fraud goes on while customers sleep, so its rate may rise as far as the traffic falls.
-        quiet = 1 / np.maximum(usual_hours, max(usual_hours) / 20)
+        quiet = quietness(usual_hours)
         swing = float(proportions(hours) @ quiet / (proportions(reference.hours) @ quiet))
         bursts = 1 + part_day(usual_hours, hours) ** 2
         low, high = low * min(swing, 1) / bursts, high * max(swing, 1) * bursts
     rate = flagged / scored
-    if low / FOLD < rate < high * FOLD:
+    if low / max(FOLD, BEYOND / max(tail.low, 1e-9)) < rate < high * max(FOLD, BEYOND * tail.high):
         return False
-    edge = np.clip(rate, low / CLUSTERING, high * CLUSTERING)
-    return bool(evidence(rate, scored, edge, tail.rows) > EVIDENCE)
+    edge = np.clip(rate, low * min(tail.low, 1 / CLUSTERING), high * max(tail.high, CLUSTERING))
+    return bool(evidence(rate, scored, min(edge, 1), tail.rows) > EVIDENCE)

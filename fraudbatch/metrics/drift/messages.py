@@ -55,8 +55,10 @@ def _from_edge(bins: NumberBins, index: int) -> str:
     return f"above {edge}" if bins.holds_one_value(index) else f"{edge} or more"
 
 
-def stuck(column: Column, value: str) -> str:
-    """Say that a column holds one value."""
+def stuck(column: Column, value: str | None) -> str:
+    """Say that a column holds one value, or none."""
+    if value is None:
+        return f"missing {percent(column.counts[-1] / sum(column.counts))} -> 100%"
     return f"stuck at {number(float(value), 7) if column.ordered else quoted(value)}"
 
 

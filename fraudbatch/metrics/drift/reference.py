@@ -1,6 +1,6 @@
 """The reference: what the training data looked like, and how far it moved on ordinary days."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -9,7 +9,6 @@ import polars as pl
 from fraudbatch.columns import AMOUNT, PROBABILITY, TIME, WEIGHT
 from fraudbatch.metrics.drift.bins import (
     Bins,
-    CategoryBins,
     NumberBins,
     category_bins,
     number_bins,
@@ -17,8 +16,8 @@ from fraudbatch.metrics.drift.bins import (
     quantiles,
 )
 from fraudbatch.metrics.drift.flag_rate import FlagReference, flag_reference
-from fraudbatch.metrics.drift.periods import Periods, rows_by_hour
-from fraudbatch.metrics.drift.shares import Array
+from fraudbatch.metrics.drift.periods import Movement, Periods, rows_by_hour
+from fraudbatch.metrics.drift.shares import Array, enclose, proportions
 
 _SCORE_SAMPLE = 10_000
 
@@ -48,8 +47,8 @@ class Column(msgspec.Struct, frozen=True):
         return isinstance(self.bins, NumberBins)
 
     def ranges(self) -> Array:
-        """Give each watched share's low and high over days, then its low and high over hours."""
-        return np.frombuffer(self.packed_ranges, "<f2").reshape(4, -1).astype(float)
+        """Give the watched shares' low and high on each of two kinds of day, then over hours."""
+        return np.frombuffer(self.packed_ranges, "<f2").reshape(3, 2, -1).astype(float)
 
 
 class Reference(msgspec.Struct, frozen=True):
@@ -96,21 +95,26 @@ def build_reference(
     if amount is not None:
         sources.setdefault(amount, AMOUNT)
     periods = Periods(frame[TIME])
-    summaries, tested = {}, []
+    summaries, measured = {}, {}
     for name, source in sources.items():
-        if frame.schema[source] == pl.String:
-            bins, counts, ranges, summaries[name] = _categories(
-                frame[source], categories.get(name, ()), periods
-            )
-        else:
-            bins, counts, ranges, summaries[name] = _numbers(frame[source], periods)
+        values = frame[source]
+        bins, moves, summaries[name] = (
+            _categories(values, categories.get(name, ()), periods)
+            if values.dtype == pl.String
+            else _numbers(values, periods)
+        )
         if name not in untested:
-            tested.append(_column(name, source, importance.get(name, 0), bins, counts, ranges))
+            measured[name] = bins, moves
+    kinds = periods.kinds_of_day([moves for _, moves in measured.values()])
+    tested = [
+        _column(name, sources[name], importance.get(name, 0), bins, moves, kinds)
+        for name, (bins, moves) in measured.items()
+    ]
     if scores.height:
-        tested.append(_probabilities(scores))
+        tested.append(_column(PROBABILITY, PROBABILITY, 0, *_probabilities(scores), kinds))
     return Reference(
         rows=total_rows,
-        days=periods.whole_days,
+        days=len(periods.weekdays),
         hours=rows_by_hour(frame[TIME]).tolist(),
         amount=amount,
         columns=tested,
@@ -120,51 +124,47 @@ def build_reference(
 
 
 def _column(
-    name: str, source: str, importance: float, bins: Bins, counts: Array, ranges: Array
+    name: str, source: str, importance: float, bins: Bins, moves: Movement, kinds: Iterable[Array]
 ) -> Column:
-    whole = counts.round().astype(int).tolist()
-    return Column(name, source, float(importance), bins, whole, ranges.astype("<f2").tobytes())
+    ranges = [*(enclose(*moves.day_ranges[weekdays]) for weekdays in kinds), moves.hour_range]
+    packed = np.clip(ranges, 0, 1).astype("<f2").tobytes()
+    counts = moves.counts.round().astype(int).tolist()
+    return Column(name, source, float(importance), bins, counts, packed)
 
 
-def _numbers(values: pl.Series, periods: Periods) -> tuple[Bins, Array, Array, Usual]:
+def _numbers(values: pl.Series, periods: Periods) -> tuple[Bins, Movement, Usual]:
     numbers = values.cast(pl.Float32).to_numpy()
     ordered = np.sort(numbers[np.isfinite(numbers)])
     bins = number_bins(ordered)
-    placed = bins.place(values)
-    counts = np.bincount(placed, minlength=bins.size)
-    usual = Usual(missing=float(counts[-1] / max(len(values), 1)))
-    if len(ordered):
-        low, median, high = map(plain, quantiles(ordered, np.array([0.05, 0.5, 0.95])))
-        usual = Usual(usual.missing, low, median, high)
-    return bins, counts, periods.ranges(placed, bins.size, ordered=True), usual
+    moves = periods.movement(bins.place(values), bins.size, ordered=True)
+    missing = float(proportions(moves.counts)[-1])
+    if not len(ordered):
+        return bins, moves, Usual(missing)
+    low, median, high = map(plain, quantiles(ordered, np.array([0.05, 0.5, 0.95])))
+    return bins, moves, Usual(missing, low, median, high)
 
 
 def _categories(
     values: pl.Series, known: Sequence[str], periods: Periods
-) -> tuple[Bins, Array, Array, Usual]:
-    bins: CategoryBins
+) -> tuple[Bins, Movement, Usual]:
     bins, novelty = category_bins(values, known)
-    placed = bins.place(values)
-    counts = np.bincount(placed, minlength=bins.size)
-    ranges = periods.ranges(placed, bins.size, ordered=False)
+    moves = periods.movement(bins.place(values), bins.size, ordered=False)
     # Training rows have all been seen, whereas some fresh rows pass from rare to unseen.
-    ranges[1::2, bins.unseen + 1] += novelty
-    ranges[0::2, bins.rare + 1] -= novelty
-    shares = (counts / max(len(values), 1)).tolist()
-    usual = Usual(missing=shares[-1], shares=dict(zip(bins.frequent, shares, strict=False)))
-    return bins, counts, ranges.clip(0, 1), usual
+    for low, high in (*moves.day_ranges, moves.hour_range):
+        low[bins.rare + 1] -= novelty
+        high[bins.unseen + 1] += novelty
+    shares = proportions(moves.counts).tolist()
+    return bins, moves, Usual(shares[-1], shares=dict(zip(bins.frequent, shares, strict=False)))
 
 
-def _probabilities(scores: pl.DataFrame) -> Column:
+def _probabilities(scores: pl.DataFrame) -> tuple[Bins, Movement]:
     values = scores[PROBABILITY].cast(pl.Float32)
     weights = scores[WEIGHT].cast(pl.Float64).to_numpy()
     levels = (np.arange(_SCORE_SAMPLE) + 0.5) / _SCORE_SAMPLE
     bins = number_bins(
         np.quantile(values.to_numpy(), levels, weights=weights, method="inverted_cdf")
     )
-    placed = bins.place(values)
     # Scaled so that the counts add up to the sample's effective size (Kish).
     weights = weights * weights.sum() / (weights**2).sum()
-    ranges = Periods(scores[TIME]).ranges(placed, bins.size, ordered=True, weights=weights)
-    counts = np.bincount(placed, weights, bins.size)
-    return _column(PROBABILITY, PROBABILITY, 0, bins, counts, ranges)
+    periods = Periods(scores[TIME])
+    return bins, periods.movement(bins.place(values), bins.size, ordered=True, weights=weights)

@@ -31,24 +31,26 @@ def watched(counts: Array, *, ordered: bool) -> tuple[Array, Array]:
     return np.clip(hits / np.maximum(rows, 1e-9), 0, 1), rows
 
 
-def true_range(shares: Array, rows: Array, usual: Array) -> Array:
-    """Estimate the lowest and highest true share over periods, which lie along the first axis.
+def true_shares(shares: Array, rows: Array, usual: Array) -> Array:
+    """Estimate the true shares of periods, which lie along the first axis.
 
     A quiet period shows extreme shares by chance alone, and a range that took them in would hide
-    real faults. So each period is drawn toward the periods' mean by the part of their variance
-    that sampling explains (empirical Bayes).
-
-    Returns:
-        Two rows, low and high, which always enclose ``usual``.
+    real faults. So each period is drawn toward ``usual`` by the part of the periods' variance that
+    sampling explains (empirical Bayes). A period with no rows gets ``usual``.
     """
-    total = np.maximum(rows.sum(0), 1e-9)
-    mean = (shares * rows).sum(0) / total
-    noise = mean * (1 - mean)
-    scatter = (rows * (shares - mean) ** 2).sum(0) - noise * ((rows > 0).sum(0) - 1)
-    signal = rows * np.maximum(scatter, 0) / total
-    drawn = mean + (shares - mean) * signal / np.maximum(signal + noise, 1e-12)
-    drawn = np.vstack([np.where(rows > 0, drawn, usual), usual])
-    return np.stack([drawn.min(0), drawn.max(0)])
+    noise = usual * (1 - usual)
+    periods = np.maximum((rows > 0).sum(0), 1)
+    # What chance would add to the scatter, plus two of its standard deviations.
+    chance = (noise * (rows > 0)).sum(0) * (1 + 2 * np.sqrt(2 / periods))
+    scatter = (rows * (shares - usual) ** 2).sum(0) - chance
+    signal = rows * np.maximum(scatter, 0) / np.maximum(rows.sum(0), 1e-9)
+    return np.asarray(usual + (shares - usual) * signal / np.maximum(signal + noise, 1e-12))
+
+
+def enclose(*shares: Array) -> Array:
+    """Give two rows: the lowest and the highest of all the rows passed."""
+    stacked = np.vstack(shares)
+    return np.stack([stacked.min(0), stacked.max(0)])
 
 
 def evidence(share: ArrayLike, rows: ArrayLike, other: ArrayLike, other_rows: ArrayLike) -> Array:
@@ -72,7 +74,7 @@ def proportions(counts: ArrayLike) -> Array:
     return np.asarray(counts / np.maximum(counts.sum(-1, keepdims=True), 1e-9))
 
 
-def psi(reference: Array, now: Array) -> float:
+def psi(reference: ArrayLike, now: ArrayLike) -> float:
     """Give the population stability index of two sets of counts, with shares floored at 0.01%."""
     before, after = (np.maximum(proportions(counts), 1e-4) for counts in (reference, now))
     return float(((after - before) * np.log(after / before)).sum())
