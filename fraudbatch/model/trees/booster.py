@@ -23,7 +23,7 @@ from fraudbatch.errors import FraudbatchError
 from fraudbatch.model.trees import ubjson
 from fraudbatch.model.trees.forest import Forest
 from fraudbatch.model.trees.schema import Document, Learner, Model, Parameters, StoredValues, Tree
-from fraudbatch.model.trees.steps import require
+from fraudbatch.model.trees.tables import require
 
 if TYPE_CHECKING:
     import xgboost
@@ -39,9 +39,9 @@ _PICKLE = (
 )
 _OTHER_FORMATS = {
     rb"\s*\Z": f"is empty. In Python, {SAVE}.",
-    rb"\x80[\x02-\x05]|ccopy_reg|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|PK|\x04\x22M": _PICKLE,
+    rb"\x80[\x02-\x05]|ccopy_reg|x[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|PK|\x04\x22M": _PICKLE,
     rb"\s*(\[|booster\[|0:|\{\s*\"nodeid\")": (
-        f"is a dump of the trees, which leaves out part of the model. In place of dump_model, {SAVE}."
+        f"is a dump of the trees, not a whole model. In place of dump_model, {SAVE}."
     ),
     rb"(?s)binf|CONFIG-offset|.{136,200}\x00(gbtree|gblinear|dart)": (
         f"is in XGBoost's old binary format. Load it with XGBoost 1.6 to 3.0, {SAVE}."
@@ -161,7 +161,7 @@ def _normalise(document: Document) -> Imported:
     )
     learner.objective = {"name": "binary:logistic", "reg_loss_param": {"scale_pos_weight": "1"}}
     learner.attributes = {}
-    table = Forest.of(document).table
+    tests = Forest.of(document).tables.tests
     score = float(learner.learner_model_param.base_score.strip("[]"))
     learner.learner_model_param = Parameters(f"[{score:.8E}]", str(count))
 
@@ -170,7 +170,7 @@ def _normalise(document: Document) -> Imported:
     for listed in (names, types, stored):
         require(len(listed) in (0, count), f"it describes {len(listed)} of {count} features")
     require(len(set(names)) == len(names), "two features have the same name")
-    split_as_sets = set(table.used[table.steps["column"][table.steps["members"] > 0]].tolist())
+    split_as_sets = set(tests["feature"][tests["members"] > 0].tolist())
     categorical = [i in split_as_sets or types[i : i + 1] == ["c"] for i in range(count)]
     categories = [_values(values, document.version) for values in stored] or [None] * count
     learner.feature_types = ["c" if is_category else "float" for is_category in categorical]

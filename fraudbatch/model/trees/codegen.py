@@ -1,286 +1,327 @@
-"""Write the two kernels as LLVM IR. They depend on the CPU's vector width and on no model.
+"""Write the kernels as LLVM IR. They run any forest from its tables, and never branch on a row.
 
-Both copy a block of rows into scratch columns and run the table of steps over it, one vector
-compare and select a split, with no branch that depends on the rows. ``margins`` runs the steps
-forwards, carrying the latest subtree's leaf values in registers. ``contributions`` runs them
-backwards, carrying a 1 for each row that reaches the split.
+A *mask* holds one bit for each of a block's 512 rows: row ``16 * bit + lane`` of 16 int32 lanes.
+For each block:
 
-Scratch is a run of columns, each one block long: the category test, the margin, then as many as
-the caller sets aside for inputs, their contributions and the stack.
+1. Every distinct test is made once, giving the mask of the rows that go left.
+2. In a tree, each boundary gets the mask of the rows whose leaf lies past it. That is one bitwise
+   select a split: rows that go left are as at the subtree's end, and the others as at its start.
+3. Bit ``p`` of a leaf's Gray code flips at the odd multiples of ``2**p``, so it is the exclusive or
+   of those boundaries. Transposing these masks gives each row the place of its leaf.
+4. ``margins`` adds the leaf, in float32 and tree order. ``contributions`` climbs from it.
 """
 
-from fraudbatch.model.trees.steps import (
-    FIRST_SPLITS,
-    MAX_CODE,
-    MISSING_LEFT,
-    SECOND_SPLITS,
-    STEP,
-)
+from typing import Any
 
-OWN_COLUMNS = 2
-KINDS = range(8)
+import numpy as np
+
+from fraudbatch.model.trees.tables import LINK, MAX_CODE, SMALL_TREE, STEP, TEST, TREE
+
+LANES, BITS = 16, 32
+BLOCK = LANES * BITS
 SCANNED_WORDS = 24  # Past this many, a lookup for each row beats a vector pass for each word.
+_COLUMNS = ("column", "marks", "sums", "places")  # Scratch of 32 bits a row. The masks follow.
+_INTS, _FLOATS, _FLAGS = (f"<{LANES} x {kind}>" for kind in ("i32", "float", "i1"))
 
 
-def kernels(block: int) -> str:
-    """Give the IR of ``margins`` and ``contributions`` for blocks of this many rows."""
-    text = "\n".join([_HELPERS, _margins(), _contributions()])
-    for name, meaning in {
-        "$floats": f"<{block} x float>",
-        "$flags": f"<{block} x i1>",
-        "$block": block,
-        "$column_bytes": 4 * block,
-        "$max_code": f"{MAX_CODE}.0",
-        "$scanned": SCANNED_WORDS,
-    }.items():
-        text = text.replace(name, str(meaning))
-    return text
+def scratch_bytes(tests: int, splits: int) -> int:
+    """Size the scratch for this many distinct tests, and this many splits in the largest tree."""
+    return 4 * BLOCK * len(_COLUMNS) + BLOCK // 8 * (tests + splits + 2)
 
 
-def _field(name: str, kind: str) -> str:
-    """Load a field of the current step."""
-    assert STEP.fields
+def kernels(*, avx512: bool) -> str:
+    """Give the IR of ``margins`` and ``contributions``."""
+    attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
+    parts = [_mark_members(), _make_tests(), _find_places(), _margins(avx512), _contributions()]
+    return "\n".join([attributes, *parts])
+
+
+def _for(name: str, stop: object, body: str, start: object = 0, step: object = 1) -> str:
+    """Run the body for each value of the i64 ``%name``, which may be none."""
     return f"""
-  %{name}.at = getelementptr i8, ptr %step, i64 {STEP.fields[name][1]}
+  br label %{name}.begin
+{name}.begin:
+  br label %{name}.check
+{name}.check:
+  %{name} = phi i64 [{start}, %{name}.begin], [%{name}.next, %{name}.again]
+  %{name}.more = icmp ult i64 %{name}, {stop}
+  br i1 %{name}.more, label %{name}.body, label %{name}.done
+{name}.body: {body}
+  br label %{name}.again
+{name}.again:
+  %{name}.next = add i64 %{name}, {step}
+  br label %{name}.check
+{name}.done:"""
+
+
+def _if(name: str, condition: str, then: str, otherwise: str = "") -> str:
+    return f"""
+  %{name} = {condition}
+  br i1 %{name}, label %{name}.yes, label %{name}.no
+{name}.yes: {then}
+  br label %{name}.done
+{name}.no: {otherwise}
+  br label %{name}.done
+{name}.done:"""
+
+
+def _load(name: str, kind: str, array: str, index: object) -> str:
+    return f"""
+  %{name}.at = getelementptr {kind}, ptr %{array}, i64 {index}
   %{name} = load {kind}, ptr %{name}.at"""
 
 
-def _splat(name: str, scalar: str, kind: str = "float", lanes: str = "$block") -> str:
-    vector = f"<{lanes} x {kind}>"
+def _store(name: str, kind: str, array: str, index: object) -> str:
     return f"""
-  %{name}.1 = insertelement {vector} poison, {kind} %{scalar}, i32 0
-  %{name} = shufflevector {vector} %{name}.1, {vector} poison, <{lanes} x i32> zeroinitializer"""
+  %{name}.to = getelementptr {kind}, ptr %{array}, i64 {index}
+  store {kind} %{name}, ptr %{name}.to"""
 
 
-def _test(kind: int, first: str, second: str) -> str:
-    """Begin one kind of step: test the rows, and broadcast the two named fields."""
-    # Both compares are false for NaN, which therefore takes the first child.
-    compare = "oge" if kind & MISSING_LEFT else "olt"
-    return f"""
-kind{kind}:
-  {_splat(f"limit{kind}", "threshold")} {_splat(f"a{kind}", first)} {_splat(f"b{kind}", second)}
-  %x{kind} = load $floats, ptr %tested, align 64
-  %test{kind} = fcmp {compare} $floats %x{kind}, %limit{kind}"""
-
-
-def _margins() -> str:
-    cases = ""
-    for kind in KINDS:
-        cases += _test(kind, "first", "second")
-        first = "%carried" if kind & FIRST_SPLITS else f"%a{kind}"
-        second = "%carried" if kind & SECOND_SPLITS else f"%b{kind}"
-        if first == second:
-            first = f"%waiting{kind}"
-            cases += f"\n  {first} = load $floats, ptr %above, align 64"
-        elif "%carried" not in (first, second):
-            cases += "\n  store $floats %carried, ptr %top, align 64"
-        cases += f"""
-  %result{kind} = select $flags %test{kind}, $floats {second}, $floats {first}
-  br label %done"""
-    return _kernel(
-        "margins",
-        begin=f"""{_splat("bases", "base")}
-  store $floats %bases, ptr %margin, align 64""",
-        index="add i64 %count, 0",
-        before="br label %ready\nready:\n  %carried = bitcast $floats %previous to $floats",
-        cases=cases,
-        after="""
-  br i1 %is_root, label %add, label %next
-add:
-  %sum = load $floats, ptr %margin, align 64
-  %more = fadd $floats %sum, %result
-  store $floats %more, ptr %margin, align 64""",
-        end="call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %margin, i64 %bytes, i1 0)",
-    )
-
-
-def _contributions() -> str:
-    cases = ""
-    for kind in KINDS:
-        zero = "$floats zeroinitializer"
-        cases += f"""{_test(kind, "first_change", "second_change")}
-  %share{kind}.at = getelementptr $floats, ptr %shares, i32 %column
-  %share{kind} = load $floats, ptr %share{kind}.at, align 64
-  %change{kind} = select $flags %test{kind}, $floats %b{kind}, $floats %a{kind}
-  %more{kind} = call $floats @llvm.fmuladd.v$blockf32(
-    $floats %change{kind}, $floats %carried, $floats %share{kind})
-  store $floats %more{kind}, ptr %share{kind}.at, align 64"""
-        to_first = f"select $flags %test{kind}, {zero}, $floats %carried"
-        to_second = f"select $flags %test{kind}, $floats %carried, {zero}"
-        if kind & FIRST_SPLITS and kind & SECOND_SPLITS:
-            cases += f"""
-  %waiting{kind} = {to_first}
-  store $floats %waiting{kind}, ptr %above, align 64"""
-        if kind & SECOND_SPLITS:
-            result = to_second
+def _record(dtype: np.dtype[Any], array: str, index: str) -> str:
+    """Load a record's fields under their own names, with whole numbers as i64."""
+    text = f"\n  %{array}.record = getelementptr [{dtype.itemsize} x i8], ptr %{array}, i64 {index}"
+    for name, (kind, offset, *_) in (dtype.fields or {}).items():
+        text += f"\n  %{name}.at = getelementptr i8, ptr %{array}.record, i64 {offset}"
+        if kind == np.float32:
+            text += f"\n  %{name} = load float, ptr %{name}.at"
         else:
-            result = to_first if kind & FIRST_SPLITS else "load $floats, ptr %top, align 64"
-        cases += f"\n  %result{kind} = {result}\n  br label %done"
-    return _kernel(
-        "contributions",
-        begin="""
-  store $floats splat (float 1.0), ptr %margin, align 64
-  %share_bytes = mul i64 %columns, $column_bytes
-  call void @llvm.memset.p0.i64(ptr %shares, i8 0, i64 %share_bytes, i1 0)""",
-        index="sub i64 %last, %count",
-        before="""br i1 %is_root, label %restart, label %ready
-restart:
-  %ones = load volatile $floats, ptr %margin, align 64
-  br label %ready
-ready:
-  %carried = phi $floats [%previous, %chosen], [%ones, %restart]""",
-        cases=cases,
-        after="",
-        end="""call void @copy(
-    ptr %target, ptr %shares, ptr %used, i64 %columns, i64 %rows, i64 %bytes, i1 1)""",
-    )
+            text += f"""
+  %{name}.stored = load i{8 * kind.itemsize}, ptr %{name}.at
+  %{name} = zext i{8 * kind.itemsize} %{name}.stored to i64"""
+    return text
 
 
-def _kernel(
-    name: str, *, begin: str, index: str, before: str, cases: str, after: str, end: str
-) -> str:
-    """Wrap a kernel's own parts in the loops over blocks and steps. Needs one row or more."""
-    floats = ["threshold", "first", "second", "first_change", "second_change"]
+def _splat(name: str, kind: str, scalar: str) -> str:
+    vector = f"<{LANES} x {kind}>"
     return f"""
-define void @{name}(ptr %steps, i64 %length, ptr %words, ptr %used, i64 %columns, float %base,
-    ptr %matrix, i64 %rows, ptr %scratch, ptr %out) #0 {{
-entry:
-  %last = sub i64 %length, 1
-  %margin = getelementptr $floats, ptr %scratch, i64 1
-  %inputs = getelementptr $floats, ptr %scratch, i64 {OWN_COLUMNS}
-  %shares = getelementptr $floats, ptr %inputs, i64 %columns
-  %stack = getelementptr $floats, ptr %shares, i64 %columns
-  br label %block
-block:
-  %row = phi i64 [0, %entry], [%next_row, %finish]
-  %left = sub i64 %rows, %row
-  %taken = call i64 @llvm.umin.i64(i64 %left, i64 $block)
-  %bytes = mul i64 %taken, 4
-  %source = getelementptr float, ptr %matrix, i64 %row
-  %target = getelementptr float, ptr %out, i64 %row
-  call void @copy(ptr %source, ptr %inputs, ptr %used, i64 %columns, i64 %rows, i64 %bytes, i1 0)
-  {begin}
-  br label %fetch
-fetch:
-  %count = phi i64 [0, %block], [%next_count, %next]
-  %previous = phi $floats [zeroinitializer, %block], [%result, %next]
-  %index = {index}
-  %step = getelementptr [{STEP.itemsize} x i8], ptr %steps, i64 %index
-  {_field("column", "i32")} {_field("members", "i32")} {_field("root", "i8")}
-  %is_root = icmp ne i8 %root, 0
-  %input = getelementptr $floats, ptr %inputs, i32 %column
-  %numeric = icmp eq i32 %members, 0
-  br i1 %numeric, label %chosen, label %categorical
-categorical:
-  %set = getelementptr i32, ptr %words, i32 %members
-  call void @mark_members(ptr %input, ptr %set, ptr %scratch)
-  br label %chosen
-chosen:
-  %tested = phi ptr [%input, %fetch], [%scratch, %categorical]
-  {before}
-  {_field("kind", "i8")} {_field("slot", "i16")} {"".join(_field(f, "float") for f in floats)}
-  %top = getelementptr $floats, ptr %stack, i16 %slot
-  %above = getelementptr $floats, ptr %top, i64 1
-  switch i8 %kind, label %never [{" ".join(f"i8 {k}, label %kind{k}" for k in KINDS)}]
-never:
-  unreachable
-{cases}
-done:
-  %result = phi $floats {", ".join(f"[%result{k}, %kind{k}]" for k in KINDS)}
-  {after}
-  br label %next
-next:
-  %next_count = add i64 %count, 1
-  %more_steps = icmp ult i64 %next_count, %length
-  br i1 %more_steps, label %fetch, label %finish
-finish:
-  {end}
-  %next_row = add i64 %row, $block
-  %more_rows = icmp ult i64 %next_row, %rows
-  br i1 %more_rows, label %block, label %exit
-exit:
+  %{name}.one = insertelement {vector} poison, {kind} %{scalar}, i32 0
+  %{name} = shufflevector {vector} %{name}.one, {vector} poison, {_INTS} zeroinitializer"""
+
+
+def _gather(name: str, array: str, index: str) -> str:
+    """Load the i32 at each lane's index."""
+    return f"""
+  %{name}.at = getelementptr i32, ptr %{array}, {_INTS} %{index}
+  %{name} = call {_INTS} @llvm.masked.gather.v{LANES}i32.v{LANES}p0(
+    <{LANES} x ptr> %{name}.at, i32 4, {_FLAGS} splat (i1 1), {_INTS} poison)"""
+
+
+def _mark_members() -> str:
+    """Mark each row 1 if its code is in the set, NaN if it is missing, and otherwise 0."""
+    scan = f"""{_load("one", "i32", "bits", "%w")}
+  %w.32 = trunc i64 %w to i32 {_splat("ones", "i32", "one")} {_splat("ws", "i32", "w.32")}
+  %here = icmp eq {_INTS} %index, %ws
+  %so_far = load {_INTS}, ptr %found
+  %scanned = select {_FLAGS} %here, {_INTS} %ones, {_INTS} %so_far
+  store {_INTS} %scanned, ptr %found"""
+    look_up = f"""
+  %inside = icmp ult {_INTS} %index, %counts
+  %bounded = select {_FLAGS} %inside, {_INTS} %index, {_INTS} zeroinitializer
+  {_gather("fetched", "bits", "bounded")}
+  %gathered = select {_FLAGS} %inside, {_INTS} %fetched, {_INTS} zeroinitializer
+  store {_INTS} %gathered, ptr %found"""
+    mark = f"""{_load("x", _FLOATS, "column", "%group")}
+  %over = fcmp oge {_FLOATS} %x, zeroinitializer
+  %under = fcmp olt {_FLOATS} %x, splat (float {MAX_CODE}.0)
+  %valid = and {_FLAGS} %over, %under
+  %safe = select {_FLAGS} %valid, {_FLOATS} %x, {_FLOATS} splat (float {MAX_CODE}.0)
+  %code = fptosi {_FLOATS} %safe to {_INTS}
+  %index = lshr {_INTS} %code, splat (i32 5)
+  store {_INTS} zeroinitializer, ptr %found
+  {_if("few", f"icmp ule i32 %count, {SCANNED_WORDS}", _for("w", "%words", scan), look_up)}
+  %word = load {_INTS}, ptr %found
+  %shift = and {_INTS} %code, splat (i32 31)
+  %shifted = lshr {_INTS} %word, %shift
+  %bit = and {_INTS} %shifted, splat (i32 1)
+  %listed = sitofp {_INTS} %bit to {_FLOATS}
+  %missing = fcmp uno {_FLOATS} %x, %x
+  %mark = select {_FLAGS} %missing, {_FLOATS} %x, {_FLOATS} %listed
+  {_store("mark", _FLOATS, "marks", "%group")}"""
+    return f"""
+define internal void @mark_members(ptr %column, ptr %set, ptr %marks) #0 {{
+  %found = alloca {_INTS}
+  %count = load i32, ptr %set
+  %words = zext i32 %count to i64
+  %bits = getelementptr i32, ptr %set, i32 1
+  {_splat("counts", "i32", "count")} {_for("group", BITS, mark)}
   ret void
 }}"""
 
 
-_HELPERS = f"""
-attributes #0 = {{ nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }}
+def _make_tests() -> str:
+    """Fill the mask of every test, for the rows that begin at ``%rows_at``."""
 
-; Copy one block of each used feature from a (features, rows) matrix to scratch, or back.
-define internal void @copy(ptr %matrix, ptr %scratch, ptr %used, i64 %columns, i64 %rows,
-    i64 %bytes, i1 %back) #0 {{
-entry:
-  br label %column
-column:
-  %i = phi i64 [0, %entry], [%next, %column]
-  %feature.at = getelementptr i32, ptr %used, i64 %i
-  %feature = load i32, ptr %feature.at
-  %wide = zext i32 %feature to i64
-  %offset = mul i64 %wide, %rows
-  %outer = getelementptr float, ptr %matrix, i64 %offset
-  %inner = getelementptr [$block x float], ptr %scratch, i64 %i
-  %to = select i1 %back, ptr %outer, ptr %inner
-  %from = select i1 %back, ptr %inner, ptr %outer
-  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %bytes, i1 0)
-  %next = add i64 %i, 1
-  %more = icmp ult i64 %next, %columns
-  br i1 %more, label %column, label %exit
-exit:
-  ret void
-}}
+    def compare(less: str) -> str:
+        text = f"\n  %{less}.mask0 = add {_INTS} zeroinitializer, zeroinitializer"
+        for bit in range(BITS):
+            text += f"""{_load(f"{less}.x{bit}", _FLOATS, "tested", bit)}
+  %{less}.left{bit} = fcmp {less} {_FLOATS} %{less}.x{bit}, %limit
+  %{less}.set{bit} = or {_INTS} %{less}.mask{bit}, splat (i32 {1 << bit})
+  %{less}.mask{bit + 1} = select {_FLAGS} %{less}.left{bit},
+    {_INTS} %{less}.set{bit}, {_INTS} %{less}.mask{bit}"""
+        return text + _store(f"{less}.mask{BITS}", _INTS, "masks", "%test")
 
-; Write 1 for each row whose code is in the set, NaN for a missing one, and 0 for any other.
-define internal void @mark_members(ptr %input, ptr %set, ptr %out) alwaysinline #0 {{
-entry:
-  %count = load i32, ptr %set
-  %bits = getelementptr i32, ptr %set, i32 1
-  %few = icmp ule i32 %count, $scanned
-  {_splat("counts", "count", "i32", "32")}
-  br label %rows
-rows:
-  %row = phi i64 [0, %entry], [%next_row, %mark]
-  %x.at = getelementptr float, ptr %input, i64 %row
-  %x = load <32 x float>, ptr %x.at, align 64
-  %over = fcmp oge <32 x float> %x, zeroinitializer
-  %under = fcmp olt <32 x float> %x, splat (float $max_code)
-  %valid = and <32 x i1> %over, %under
-  %safe = select <32 x i1> %valid, <32 x float> %x, <32 x float> splat (float $max_code)
-  %code = fptosi <32 x float> %safe to <32 x i32>
-  %index = lshr <32 x i32> %code, splat (i32 5)
-  br i1 %few, label %scan, label %gather
-scan:
-  %i = phi i32 [0, %rows], [%next, %scan]
-  %so_far = phi <32 x i32> [zeroinitializer, %rows], [%scanned, %scan]
-  %one.at = getelementptr i32, ptr %bits, i32 %i
-  %one = load i32, ptr %one.at
-  {_splat("ones", "one", "i32", "32")} {_splat("is", "i", "i32", "32")}
-  %here = icmp eq <32 x i32> %index, %is
-  %scanned = select <32 x i1> %here, <32 x i32> %ones, <32 x i32> %so_far
-  %next = add i32 %i, 1
-  %more = icmp ult i32 %next, %count
-  br i1 %more, label %scan, label %mark
-gather:
-  %inside = icmp ult <32 x i32> %index, %counts
-  %bounded = select <32 x i1> %inside, <32 x i32> %index, <32 x i32> zeroinitializer
-  %places = getelementptr i32, ptr %bits, <32 x i32> %bounded
-  %fetched = call <32 x i32> @llvm.masked.gather.v32i32.v32p0(
-    <32 x ptr> %places, i32 4, <32 x i1> splat (i1 1), <32 x i32> poison)
-  %gathered = select <32 x i1> %inside, <32 x i32> %fetched, <32 x i32> zeroinitializer
-  br label %mark
-mark:
-  %word = phi <32 x i32> [%scanned, %scan], [%gathered, %gather]
-  %shift = and <32 x i32> %code, splat (i32 31)
-  %shifted = lshr <32 x i32> %word, %shift
-  %bit = and <32 x i32> %shifted, splat (i32 1)
-  %listed = sitofp <32 x i32> %bit to <32 x float>
-  %missing = fcmp uno <32 x float> %x, %x
-  %marks = select <32 x i1> %missing, <32 x float> %x, <32 x float> %listed
-  %marks.at = getelementptr float, ptr %out, i64 %row
-  store <32 x float> %marks, ptr %marks.at, align 64
-  %next_row = add i64 %row, 32
-  %more_rows = icmp ult i64 %next_row, $block
-  br i1 %more_rows, label %rows, label %exit
-exit:
+    copy = """
+  store i64 %feature, ptr %held
+  %offset = mul i64 %feature, %rows
+  %source = getelementptr float, ptr %rows_at, i64 %offset
+  call void @llvm.memcpy.p0.p0.i64(ptr %column, ptr %source, i64 %bytes, i1 0)"""
+    mark = """
+  %set = getelementptr i32, ptr %words, i64 %members
+  call void @mark_members(ptr %column, ptr %set, ptr %marks)"""
+    # An unordered compare is true for NaN, so missing values cost nothing.
+    test = f"""{_record(TEST, "tests", "%test")}
+  %in_column = load i64, ptr %held
+  {_if("fresh", "icmp ne i64 %feature, %in_column", copy)}
+  {_if("categorical", "icmp ne i64 %members, 0", mark)}
+  %tested = select i1 %categorical, ptr %marks, ptr %column
+  {_splat("limit", "float", "threshold")}
+  {_if("unordered", "icmp ne i64 %missing_left, 0", compare("ult"), compare("olt"))}"""
+    return f"""
+define internal void @make_tests(ptr %tests, i64 %count, ptr %words, ptr %rows_at, i64 %rows,
+    i64 %bytes, ptr %column, ptr %marks, ptr %masks) #0 {{
+  %held = alloca i64
+  store i64 -1, ptr %held {_for("test", "%count", test)}
   ret void
-}}
-"""
+}}"""
+
+
+def _gray_codes(name: str, bits: int, width: int) -> str:
+    """Turn the boundaries into places, given that they have at most this many bits.
+
+    Squares of ``width`` by ``width`` bits are transposed, by swapping ever smaller quarters.
+    """
+    text, planes = "", ["zeroinitializer"] * width
+    for bit in range(bits):
+        at = f"{name}.bit{bit}"
+        flip = f"""{_load(f"{at}.past", _INTS, "past", f"%{at}.i")}
+  %{at}.old = load {_INTS}, ptr %plane
+  %{at}.new = xor {_INTS} %{at}.old, %{at}.past
+  store {_INTS} %{at}.new, ptr %plane"""
+        text += f"""
+  store {_INTS} zeroinitializer, ptr %plane {_for(f"{at}.i", "%leaves", flip, 1 << bit, 2 << bit)}
+  %{at} = load {_INTS}, ptr %plane"""
+        planes[bit] = f"%{at}"
+    for half in (width >> level for level in range(1, width.bit_length())):
+        low = sum(1 << bit for bit in range(BITS) if not bit & half)
+        for i in (i for i in range(width) if not i & half):
+            at, upper, lower = f"%{name}.swap{half}.{i}", planes[i], planes[i + half]
+            text += f"""
+  {at}.down = lshr {_INTS} {upper}, splat (i32 {half})
+  {at}.both = xor {_INTS} {at}.down, {lower}
+  {at}.moved = and {_INTS} {at}.both, splat (i32 {low})
+  {at}.up = shl {_INTS} {at}.moved, splat (i32 {half})
+  {at}.upper = xor {_INTS} {upper}, {at}.up
+  {at}.lower = xor {_INTS} {lower}, {at}.moved"""
+            planes[i], planes[i + half] = f"{at}.upper", f"{at}.lower"
+    for group in range(BITS):
+        at = f"{name}.group{group}"
+        text += f"""
+  %{at}.low = lshr {_INTS} {planes[group % width]}, splat (i32 {group - group % width})
+  %{at} = and {_INTS} %{at}.low, splat (i32 {(1 << width) - 1})
+  {_store(at, _INTS, "places", group)}"""
+    return text
+
+
+def _find_places() -> str:
+    """Give each row the place of its leaf in one tree."""
+    step = f"""{_record(STEP, "steps", "%step")} {_load("left", _INTS, "masks", "%test")}
+  {_load("at_start", _INTS, "past", "%start")} {_load("at_end", _INTS, "past", "%end")}
+  %within = xor {_INTS} %at_start, %at_end
+  %stopped = and {_INTS} %within, %left
+  %at_middle = xor {_INTS} %at_start, %stopped {_store("at_middle", _INTS, "past", "%middle")}"""
+    small, large = _gray_codes("few", SMALL_TREE.bit_length() - 1, 8), _gray_codes("many", 16, 16)
+    return f"""
+define internal void @find_places(ptr %steps, i64 %splits, ptr %masks, ptr %past, ptr %places) #0 {{
+  %plane = alloca {_INTS}
+  %leaves = add i64 %splits, 1
+  %last = getelementptr {_INTS}, ptr %past, i64 %leaves
+  store {_INTS} splat (i32 -1), ptr %past
+  store {_INTS} zeroinitializer, ptr %last {_for("step", "%splits", step)}
+  {_if("small", f"icmp ult i64 %splits, {SMALL_TREE}", small, large)}
+  ret void
+}}"""
+
+
+def _margins(avx512: bool) -> str:
+    def add(name: str, look_up: str) -> str:
+        body = f"""{_load(f"{name}.place", _INTS, "places", f"%{name}")} {look_up}
+  {_load(f"{name}.old", _FLOATS, "sums", f"%{name}")}
+  %{name}.sum = fadd {_FLOATS} %{name}.old, %{name}.leaf
+  {_store(f"{name}.sum", _FLOATS, "sums", f"%{name}")}"""
+        return _for(name, BITS, body)
+
+    gather = _gather("bits", "own", "far.place")
+    tree = add("far", f"{gather}\n  %far.leaf = bitcast {_INTS} %bits to {_FLOATS}")
+    if avx512:  # Two registers hold all of a small tree's leaves.
+        halves = f"""
+  %lower = load {_FLOATS}, ptr %own, align 4
+  %upper.at = getelementptr {_FLOATS}, ptr %own, i64 1
+  %upper = load {_FLOATS}, ptr %upper.at, align 4"""
+        permute = f"""
+  %near.leaf = call {_FLOATS} @llvm.x86.avx512.vpermi2var.ps.512(
+    {_FLOATS} %lower, {_INTS} %near.place, {_FLOATS} %upper)"""
+        near = halves + add("near", permute)
+        tree = _if("small", f"icmp ult i64 %splits, {SMALL_TREE}", near, tree)
+    fill = _for("fill", BITS, _store("bases", _FLOATS, "sums", "%fill"))
+    return _kernel(
+        "margins",
+        begin=_splat("bases", "float", "base") + fill,
+        tree=f"\n  %own = getelementptr float, ptr %leaves, i64 %place {tree}",
+        end="""
+  %target = getelementptr float, ptr %out, i64 %row
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %sums, i64 %bytes, i1 0)""",
+    )
+
+
+def _contributions() -> str:
+    shift = f"""{_load("own", _INTS, "places", "%group")}
+  %whole = add {_INTS} %own, %firsts {_store("whole", _INTS, "places", "%group")}"""
+    # A root is its own parent and changes nothing, so every row can climb the tree's whole depth.
+    climb = f"""{_load("node.32", "i32", "places", "%i")}
+  %node = zext i32 %node.32 to i64 {_record(LINK, "links", "%node")}
+  store i32 %parent.stored, ptr %node.32.at
+  %offset = mul i64 %i, %features
+  %shares = getelementptr float, ptr %target, i64 %offset
+  {_load("old", "float", "shares", "%feature")}
+  %share = fadd float %old, %change
+  store float %share, ptr %old.at"""
+    return _kernel(
+        "contributions",
+        begin="""
+  %cells = mul i64 %row, %features
+  %target = getelementptr float, ptr %out, i64 %cells""",
+        tree=_splat("firsts", "i32", "place.stored")
+        + _for("group", BITS, shift)
+        + _for("level", "%depth", _for("i", "%taken", climb)),
+    )
+
+
+def _kernel(name: str, *, begin: str, tree: str, end: str = "") -> str:
+    """Wrap a kernel's own parts in the loops over blocks and trees."""
+    scratch = "".join(
+        f"\n  %{part} = getelementptr [{BLOCK} x i32], ptr %scratch, i64 {i}"
+        for i, part in enumerate([*_COLUMNS, "masks"])
+    )
+    each_tree = f"""{_record(TREE, "trees", "%tree")}
+  %own_steps = load ptr, ptr %cursor
+  %later_steps = getelementptr [{STEP.itemsize} x i8], ptr %own_steps, i64 %splits
+  store ptr %later_steps, ptr %cursor
+  call void @find_places(ptr %own_steps, i64 %splits, ptr %masks, ptr %past, ptr %places) {tree}"""
+    each_block = f"""
+  %remaining = sub i64 %rows, %row
+  %taken = call i64 @llvm.umin.i64(i64 %remaining, i64 {BLOCK})
+  %bytes = mul i64 %taken, 4
+  %rows_at = getelementptr float, ptr %matrix, i64 %row
+  call void @make_tests(ptr %tests, i64 %test_count, ptr %words, ptr %rows_at, i64 %rows,
+    i64 %bytes, ptr %column, ptr %marks, ptr %masks)
+  store ptr %steps, ptr %cursor {begin} {_for("tree", "%tree_count", each_tree)} {end}"""
+    return f"""
+define void @{name}(ptr %tests, ptr %words, ptr %trees, ptr %steps, ptr %leaves, ptr %links,
+    ptr %matrix, ptr %scratch, ptr %out,
+    i64 %test_count, i64 %tree_count, i64 %features, i64 %rows, float %base) #0 {{
+  %cursor = alloca ptr {scratch}
+  %past = getelementptr {_INTS}, ptr %masks, i64 %test_count
+  {_for("row", "%rows", each_block, step=BLOCK)}
+  ret void
+}}"""

@@ -12,7 +12,7 @@ import numpy as np
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.model.trees.scaling import scaled_differently
 from fraudbatch.model.trees.schema import Document
-from fraudbatch.model.trees.steps import Table, require, tabulate
+from fraudbatch.model.trees.tables import Tables, require, tabulate
 
 MAX_FEATURES = 100_000
 PROBE_ROWS = 64
@@ -22,10 +22,8 @@ PROBE_ROWS = 64
 class Forest:
     """The checked trees of a binary model. ``base`` is the margin before the first tree."""
 
-    trees: int
-    features: int
     base: float
-    table: Table
+    tables: Tables
 
     @classmethod
     def parse(cls, booster: bytes) -> Forest:
@@ -55,20 +53,25 @@ class Forest:
         require(0 < score < 1, "base_score is not a probability")
         # XGBoost's own float32 arithmetic and bounds, so that margins agree to the last bit.
         odds = 1 / np.float32(score).clip(1e-6, 1 - 1e-6) - 1
-        trees = boosted.model.trees
-        return cls(len(trees), features, -math.log(odds), tabulate(trees, features))
+        return cls(-math.log(odds), tabulate(boosted.model.trees, features))
+
+    @property
+    def trees(self) -> int:
+        return len(self.tables.trees)
+
+    @property
+    def features(self) -> int:
+        return len(self.tables.gains)
 
     @property
     def depth(self) -> int:
         """The most splits between a root and a leaf."""
-        return self.table.depth
+        return int(self.tables.trees["depth"].max())
 
     def gain(self) -> np.ndarray:
         """Give each feature's share of the total gain; equal shares if nothing was gained."""
-        gains = np.zeros(self.features)
-        gains[self.table.used] = self.table.gains
-        total = gains.sum()
-        return gains / total if total else np.full(self.features, 1 / self.features)
+        total = float(self.tables.gains.sum())
+        return self.tables.gains / total if total else np.full(self.features, 1 / self.features)
 
     def probe_rows(self) -> np.ndarray:
         """Make a small (features, rows) matrix from the splits, the same on every call.
@@ -77,7 +80,7 @@ class Forest:
         """
         matrix = np.zeros((self.features, PROBE_ROWS), np.float32)
         random = np.random.RandomState(0)  # Unlike Generator, its stream never changes.
-        for feature, thresholds, sets in self._splits():
+        for feature, thresholds, sets in self._tests():
             choices = [thresholds, np.nextafter(thresholds, np.finfo(np.float32).min)]
             if len(sets):
                 choices.append(np.arange(self._codes(sets)))
@@ -90,23 +93,20 @@ class Forest:
         """List the features that were on another scale in training than in this matrix."""
         return [
             feature
-            for feature, thresholds, _ in self._splits()
+            for feature, thresholds, _ in self._tests()
             if scaled_differently(thresholds, matrix[feature])
         ]
 
     def _codes(self, sets: np.ndarray) -> int:
         """Count the codes up to one past the highest that these sets list."""
-        counts = self.table.words[sets].astype(np.int64)
-        _, bits = np.frexp(self.table.words[sets + counts])
+        counts = self.tables.words[sets].astype(np.int64)
+        _, bits = np.frexp(self.tables.words[sets + counts])
         return int((32 * (counts - 1) + bits).max()) + 1
 
-    def _splits(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Yield each feature that is split on, its thresholds, and where its category sets start."""
-        steps = self.table.steps
-        real = np.flatnonzero(~np.isnan(steps["threshold"]))
-        real = real[np.argsort(steps["column"][real], kind="stable")]
-        columns, starts = np.unique(steps["column"][real], return_index=True)
-        for column, own in zip(columns, np.split(real, starts)[1:], strict=True):
-            members = steps["members"][own]
-            thresholds = steps["threshold"][own[members == 0]]
-            yield int(self.table.used[column]), thresholds, members[members > 0]
+    def _tests(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yield each feature that is split on, its thresholds, and where its sets start."""
+        tests = self.tables.tests
+        features, starts = np.unique(tests["feature"], return_index=True)
+        for feature, own in zip(features.tolist(), np.split(tests, starts)[1:], strict=True):
+            numeric = own["members"] == 0
+            yield feature, np.unique(own["threshold"][numeric]), own["members"][~numeric]

@@ -12,12 +12,8 @@ from fraudbatch.model.trees import codegen
 from fraudbatch.model.trees.cache import cached
 from fraudbatch.model.trees.forest import Forest
 
-_POINTER, _COUNT = ctypes.c_void_p, ctypes.c_int64
-_KERNEL = ctypes.CFUNCTYPE(  # Calls through it release the GIL.
-    None,
-    *(_POINTER, _COUNT, _POINTER, _POINTER, _COUNT, ctypes.c_float),  # The forest.
-    *(_POINTER, _COUNT, _POINTER, _POINTER),  # Matrix, rows, scratch and output.
-)
+# Calls through ctypes release the GIL.
+_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 9, *[ctypes.c_int64] * 4, ctypes.c_float)
 _ALIGNMENT = 64
 _LOADING = threading.Lock()
 
@@ -30,12 +26,8 @@ class Cpu:
     name: str
     features: str
 
-    @property
-    def block(self) -> int:
-        """Rows in a block: as many as fill half of the vector registers."""
-        if "+avx512f" in self.features:
-            return 256
-        return 64 if "+avx" in self.features or self.triple.startswith(("aarch64", "arm64")) else 32
+    def source(self) -> str:
+        return codegen.kernels(avx512="+avx512f" in self.features.split(","))
 
     def target(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
@@ -46,12 +38,12 @@ class Cpu:
     def compile(self) -> bytes:
         """Build the kernels as an object file."""
         target = self.target()
-        module = llvm.parse_assembly(codegen.kernels(self.block), llvm.create_context())
+        module = llvm.parse_assembly(self.source(), llvm.create_context())
         module.triple, module.data_layout = self.triple, str(target.target_data)
         module.verify()
-        # The IR is written as it should run, so inlining is the only pass it needs.
+        # The IR is written as it should run, but for its variables, which belong in registers.
         passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
         passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
         return bytes(target.emit_object(module))
 
@@ -60,8 +52,7 @@ class Kernels:
     """The machine code for one CPU, loaded in this process."""
 
     def __init__(self, cpu: Cpu) -> None:
-        self._block = cpu.block
-        key = f"{cpu} {llvm.llvm_version_info} {codegen.kernels(cpu.block)}"
+        key = f"{cpu} {llvm.llvm_version_info} {cpu.source()}"
         code = bytes(cached(cpu.compile, key.encode()))
         # The engine owns the code's memory, so it must live as long as the functions.
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), cpu.target())
@@ -74,33 +65,24 @@ class Kernels:
 
     def margins(self, forest: Forest, matrix: np.ndarray) -> np.ndarray:
         """Give each row's float32 log-odds."""
-        return self._run("margins", forest, matrix, 1)[0]
+        return self._run("margins", forest, matrix, 1)[:, 0]
 
     def contributions(self, forest: Forest, matrix: np.ndarray) -> np.ndarray:
-        """Give float32 path contributions, shaped as the matrix is."""
+        """Give float32 path contributions, as (rows, features)."""
         return self._run("contributions", forest, matrix, forest.features)
 
     def _run(self, name: str, forest: Forest, matrix: np.ndarray, outputs: int) -> np.ndarray:
         if matrix.ndim != 2 or len(matrix) != forest.features:
             raise ValueError(f"Expected a shape of ({forest.features}, rows), not {matrix.shape}.")
         matrix = np.ascontiguousarray(matrix, np.float32)
-        table, rows = forest.table, matrix.shape[1]
-        out = np.zeros((outputs, rows), np.float32)
-        columns = codegen.OWN_COLUMNS + 2 * len(table.used) + table.depth + 1
-        scratch = np.zeros(columns * self._block + _ALIGNMENT, np.float32)
-        if rows:
-            self._functions[name](
-                table.steps.ctypes.data,
-                len(table.steps),
-                table.words.ctypes.data,
-                table.used.ctypes.data,
-                len(table.used),
-                forest.base,
-                matrix.ctypes.data,
-                rows,
-                scratch.ctypes.data + -scratch.ctypes.data % _ALIGNMENT,
-                out.ctypes.data,
-            )
+        tables, rows = forest.tables, matrix.shape[1]
+        out = np.zeros((rows, outputs), np.float32)
+        size = codegen.scratch_bytes(len(tables.tests), int(tables.trees["splits"].max()))
+        memory = np.zeros(size + _ALIGNMENT, np.uint8)
+        scratch = memory[-memory.ctypes.data % _ALIGNMENT :]
+        arrays = (*tables[:6], matrix, scratch, out)
+        counts = (len(tables.tests), forest.trees, forest.features, rows)
+        self._functions[name](*(array.ctypes.data for array in arrays), *counts, forest.base)
         return out
 
 

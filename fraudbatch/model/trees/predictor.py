@@ -7,19 +7,17 @@ and a code for each category.
 from __future__ import annotations
 
 import functools
-
+import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
-from fraudbatch.model.trees import forest as forests
-from fraudbatch.model.trees import steps
 from fraudbatch.model.trees.cache import cached
 from fraudbatch.model.trees.forest import Forest
 from fraudbatch.model.trees.machine import host_kernels
-from fraudbatch.model.trees.steps import Table
+from fraudbatch.model.trees.tables import DTYPES, Tables
 
 if TYPE_CHECKING:
     import xgboost
@@ -58,8 +56,8 @@ class Predictor:
         return probabilities
 
     def contributions(self, matrix: np.ndarray) -> np.ndarray:
-        """Give float32 (rows, features) path contributions to the log-odds, in column order."""
-        return self._kernels.contributions(self.forest, matrix).T
+        """Give float32 (rows, features) path contributions to the log-odds."""
+        return self._kernels.contributions(self.forest, matrix)
 
 
 @functools.lru_cache(maxsize=2)
@@ -68,25 +66,19 @@ def _unpickle(booster: bytes) -> Predictor:
 
 
 def _cached_forest(booster: bytes) -> Forest:
-    """Parse a booster once: a large one's JSON takes far longer to read than its arrays."""
+    """Parse a booster once: a large one's JSON takes far longer to read than its tables."""
 
     def parse() -> bytes:
         forest = Forest.parse(booster)
-        table = forest.table
-        numbers = [forest.trees, forest.features, table.depth, forest.base]
-        parts = [numbers, table.steps, table.words, table.used, table.gains]
-        return msgspec.msgpack.encode([np.asarray(part).tobytes() for part in parts])
+        return msgspec.msgpack.encode([forest.base, [table.tobytes() for table in forest.tables]])
 
-    # Any change to the code that lays out the arrays makes a new key.
-    layout = [Path(str(module.__file__)).read_bytes() for module in (forests, steps)]
-    parts = msgspec.msgpack.decode(cached(parse, booster, *layout), type=list[memoryview])
-    numbers, *arrays = (
-        np.frombuffer(part, dtype).copy()
-        for part, dtype in zip(parts, ["f8", steps.STEP, "u4", "i4", "f8"], strict=True)
-    )
-    trees, features, depth, base = numbers.tolist()
-    table = Table(arrays[0], arrays[1], arrays[2], arrays[3], int(depth))
-    return Forest(int(trees), int(features), base, table)
+    # Any change to the code that lays out the tables makes a new key.
+    layout = [Path(inspect.getfile(made)).read_bytes() for made in (Forest, Tables)]
+    entry = cached(parse, booster, *layout)
+    base, parts = msgspec.msgpack.decode(entry, type=tuple[float, list[memoryview]])
+    # The copy, byte for byte, aligns each table.
+    tables = (np.frombuffer(bytes(part), kind) for part, kind in zip(parts, DTYPES, strict=True))
+    return Forest(base, Tables(*tables))
 
 
 def reference_predict(booster: bytes, matrix: np.ndarray) -> np.ndarray:

@@ -16,10 +16,9 @@ SMALL = 6.0  # Standardised, min-max and logged values typically lie within this
 
 
 def scaled_differently(thresholds: np.ndarray, column: np.ndarray) -> bool:
-    """Compare one feature's numeric thresholds with its values. Too few of either prove nothing."""
+    """Compare one feature's distinct thresholds with its values. Too few of either prove nothing."""
     values = column[np.isfinite(column)]
-    distinct = len(np.unique(thresholds))
-    if len(values) < MIN_ROWS or distinct < MIN_SPLITS:
+    if len(values) < MIN_ROWS or len(thresholds) < MIN_SPLITS:
         return False
     splits = thresholds.astype(np.float64)
     outside = bool(np.mean((splits < values.min()) | (splits > values.max())) >= 0.5)
@@ -31,7 +30,7 @@ def scaled_differently(thresholds: np.ndarray, column: np.ndarray) -> bool:
         if outside and spread > 2 * split_spread:
             return True
         in_sliver = split_spread < SLIVER * spread and np.abs(splits).max() < abs(middle)
-        if in_sliver and distinct >= MIN_SLIVER_SPLITS:
+        if in_sliver and len(thresholds) >= MIN_SLIVER_SPLITS:
             return True
     # The other way round: the input is the narrow one. An hour of a fractional clock is too.
     ticking = np.mean(np.diff(values) >= 0) > 0.9
