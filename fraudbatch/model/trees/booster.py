@@ -21,7 +21,7 @@ import numpy as np
 
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.model.trees import ubjson
-from fraudbatch.model.trees.forest import Forest
+from fraudbatch.model.trees.forest import MIN_BASE_SCORE, Forest
 from fraudbatch.model.trees.schema import Document, Learner, Model, Parameters, StoredValues, Tree
 from fraudbatch.model.trees.tables import require
 
@@ -129,7 +129,7 @@ def _document(decoded: dict[str, Any]) -> Document:
             )
         if max(int(parameters.get(key, 1)) for key in ("num_class", "num_target")) > 1:
             raise _Refused("predicts several targets. Train it on the fraud label alone.")
-        if "gbtree" in boosted:  # Until 3.3, dart wraps a whole gbtree.
+        if "gbtree" in boosted:  # In older releases, dart wraps a whole gbtree.
             boosted["model"] = boosted.pop("gbtree")["model"]
         for tree in boosted["model"]["trees"]:
             tree.pop("leaf_child_counts", None)  # A training statistic of XGBoost 1.0 to 1.2.
@@ -162,7 +162,12 @@ def _normalise(document: Document) -> Imported:
     learner.objective = {"name": "binary:logistic", "reg_loss_param": {"scale_pos_weight": "1"}}
     learner.attributes = {}
     tests = Forest.of(document).tables.tests
-    score = float(learner.learner_model_param.base_score.strip("[]"))
+    score = learner.learner_model_param.score()
+    if min(score, 1 - score) < MIN_BASE_SCORE and document.version < (3, 2):
+        raise _Refused(
+            f"has base_score={score:g}, which XGBoost 3.2 and later would round off, changing "
+            "every score. Train it again with the default base_score."
+        )
     learner.learner_model_param = Parameters(f"[{score:.8E}]", str(count))
 
     names, types = learner.feature_names, learner.feature_types
@@ -189,10 +194,10 @@ def _fold_dart(learner: Learner) -> list[str]:
         return []
     require(len(weights) == len(boosted.model.trees), "its dart weights do not match its trees")
     for tree, weight in zip(boosted.model.trees, weights, strict=True):
-        tree.split_conditions = [
-            value * weight if left == -1 else value
-            for value, left in zip(tree.split_conditions, tree.left_children, strict=True)
-        ]
+        with np.errstate(all="ignore"):
+            scales = np.where(np.equal(tree.left_children, -1), weight, 1)
+            weighted = np.multiply(tree.split_conditions, scales, dtype=np.float32)
+        tree.split_conditions = weighted.tolist()
     return ["This is a dart model: each tree's weight was multiplied into its leaves."]
 
 
@@ -257,10 +262,10 @@ def _values(stored: StoredValues, version: tuple[int, int, int]) -> list[str] | 
     if not stored.offsets:
         return [str(value) for value in stored.values] or None
     text = bytes(value % 256 for value in stored.values)
-    if text.isascii() or version >= (3, 3):
+    if text.isascii() or version >= (3, 4):
         require(stored.offsets[-1] == len(text), "its category names are cut short")
         return [text[start:end].decode() for start, end in pairwise(stored.offsets)]
     raise _Refused(
-        "has category names outside ASCII, which XGBoost 3.1 and 3.2 cut short when they save. "
-        "Train it again on ASCII names or whole-number codes, or use fraudbatch train."
+        "has category names outside ASCII, which XGBoost before 3.4 cuts short when it saves. "
+        "Train it again with XGBoost 3.4 or on ASCII names, or use fraudbatch train."
     )

@@ -152,14 +152,22 @@ def _make_tests() -> str:
     """Fill the mask of every test, for the rows that begin at ``%rows_at``."""
 
     def compare(less: str) -> str:
-        text = f"\n  %{less}.mask0 = add {_INTS} zeroinitializer, zeroinitializer"
-        for bit in range(BITS):
-            text += f"""{_load(f"{less}.x{bit}", _FLOATS, "tested", bit)}
-  %{less}.left{bit} = fcmp {less} {_FLOATS} %{less}.x{bit}, %limit
-  %{less}.set{bit} = or {_INTS} %{less}.mask{bit}, splat (i32 {1 << bit})
-  %{less}.mask{bit + 1} = select {_FLAGS} %{less}.left{bit},
-    {_INTS} %{less}.set{bit}, {_INTS} %{less}.mask{bit}"""
-        return text + _store(f"{less}.mask{BITS}", _INTS, "masks", "%test")
+        # Each byte is built apart, so that four chains of work overlap and share eight constants.
+        text, mask = "", "zeroinitializer"
+        for first in range(0, BITS, 8):
+            byte = "zeroinitializer"
+            for bit in range(8):
+                at = f"{less}{first + bit}"
+                text += f"""{_load(f"{at}.x", _FLOATS, "tested", first + bit)}
+  %{at}.left = fcmp {less} {_FLOATS} %{at}.x, %limit
+  %{at}.set = or {_INTS} {byte}, splat (i32 {1 << bit})
+  %{at} = select {_FLAGS} %{at}.left, {_INTS} %{at}.set, {_INTS} {byte}"""
+                byte = f"%{at}"
+            text += f"""
+  {byte}.placed = shl {_INTS} {byte}, splat (i32 {first})
+  {byte}.mask = or {_INTS} {mask}, {byte}.placed"""
+            mask = f"{byte}.mask"
+        return text + _store(mask[1:], _INTS, "masks", "%test")
 
     copy = """
   store i64 %feature, ptr %held
@@ -275,25 +283,24 @@ def _margins(avx512: bool) -> str:
 
 
 def _contributions() -> str:
-    shift = f"""{_load("own", _INTS, "places", "%group")}
-  %whole = add {_INTS} %own, %firsts {_store("whole", _INTS, "places", "%group")}"""
     # A root is its own parent and changes nothing, so every row can climb the tree's whole depth.
-    climb = f"""{_load("node.32", "i32", "places", "%i")}
-  %node = zext i32 %node.32 to i64 {_record(LINK, "links", "%node")}
-  store i32 %parent.stored, ptr %node.32.at
-  %offset = mul i64 %i, %features
-  %shares = getelementptr float, ptr %target, i64 %offset
-  {_load("old", "float", "shares", "%feature")}
+    climb = f"""
+  %node = load i64, ptr %climbed {_record(LINK, "links", "%node")}
+  store i64 %parent, ptr %climbed {_load("old", "float", "shares", "%feature")}
   %share = fadd float %old, %change
   store float %share, ptr %old.at"""
+    row = f"""{_load("leaf.32", "i32", "places", "%i")}
+  %leaf = zext i32 %leaf.32 to i64
+  %from = add i64 %leaf, %place
+  store i64 %from, ptr %climbed
+  %cell = mul i64 %i, %features
+  %shares = getelementptr float, ptr %target, i64 %cell {_for("level", "%depth", climb)}"""
     return _kernel(
         "contributions",
         begin="""
   %cells = mul i64 %row, %features
   %target = getelementptr float, ptr %out, i64 %cells""",
-        tree=_splat("firsts", "i32", "place.stored")
-        + _for("group", BITS, shift)
-        + _for("level", "%depth", _for("i", "%taken", climb)),
+        tree=_for("i", "%taken", row),
     )
 
 
@@ -320,7 +327,8 @@ def _kernel(name: str, *, begin: str, tree: str, end: str = "") -> str:
 define void @{name}(ptr %tests, ptr %words, ptr %trees, ptr %steps, ptr %leaves, ptr %links,
     ptr %matrix, ptr %scratch, ptr %out,
     i64 %test_count, i64 %tree_count, i64 %features, i64 %rows, float %base) #0 {{
-  %cursor = alloca ptr {scratch}
+  %cursor = alloca ptr
+  %climbed = alloca i64 {scratch}
   %past = getelementptr {_INTS}, ptr %masks, i64 %test_count
   {_for("row", "%rows", each_block, step=BLOCK)}
   ret void

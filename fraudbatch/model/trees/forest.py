@@ -16,6 +16,7 @@ from fraudbatch.model.trees.tables import Tables, require, tabulate
 
 MAX_FEATURES = 100_000
 PROBE_ROWS = 64
+MIN_BASE_SCORE = 1e-6  # XGBoost 3.2 keeps base_score at least this far from 0 and 1.
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ class Forest:
         )
         features = int(learner.learner_model_param.num_feature)
         require(0 < features <= MAX_FEATURES, f"it claims {features:,} features")
-        score = float(learner.learner_model_param.base_score.strip("[]"))
+        score = learner.learner_model_param.score()
         require(0 < score < 1, "base_score is not a probability")
-        # XGBoost's own float32 arithmetic and bounds, so that margins agree to the last bit.
-        odds = 1 / np.float32(score).clip(1e-6, 1 - 1e-6) - 1
+        # XGBoost's own float32 arithmetic, so that margins agree to the last bit.
+        odds = 1 / np.float32(score).clip(MIN_BASE_SCORE, 1 - MIN_BASE_SCORE) - 1
         return cls(-math.log(odds), tabulate(boosted.model.trees, features))
 
     @property

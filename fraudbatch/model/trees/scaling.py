@@ -16,7 +16,7 @@ SMALL = 6.0  # Standardised, min-max and logged values typically lie within this
 
 
 def scaled_differently(thresholds: np.ndarray, column: np.ndarray) -> bool:
-    """Compare one feature's distinct thresholds with its values. Too few of either prove nothing."""
+    """Compare a feature's distinct thresholds with its values. Too few of either prove nothing."""
     values = column[np.isfinite(column)]
     if len(values) < MIN_ROWS or len(thresholds) < MIN_SPLITS:
         return False
@@ -27,7 +27,9 @@ def scaled_differently(thresholds: np.ndarray, column: np.ndarray) -> bool:
     spread, split_spread = high - low, np.ptp(splits)
 
     if _looks_scaled(splits):
-        if outside and spread > 2 * split_spread:
+        # Splits in a tail that only frauds reach are outside too, but of the data's own size.
+        larger = max(abs(low), abs(high)) > 4 * np.median(np.abs(splits))
+        if outside and larger and spread > 2 * split_spread:
             return True
         in_sliver = split_spread < SLIVER * spread and np.abs(splits).max() < abs(middle)
         if in_sliver and len(thresholds) >= MIN_SLIVER_SPLITS:

@@ -63,6 +63,10 @@ class Parameters(Struct):
     num_target: str = "1"
     boost_from_average: str = "1"
 
+    def score(self) -> float:
+        """Read ``base_score``, which is "5E-1" before XGBoost 3.1 and "[5E-1]" since."""
+        return float(self.base_score.strip("[]"))
+
 
 class Learner(Struct, forbid_unknown_fields=True):
     gradient_booster: GradientBooster

@@ -51,7 +51,7 @@ class Tables(NamedTuple):
     gains: np.ndarray
 
 
-DTYPES = (TEST, "u4", TREE, STEP, "f4", LINK, "f8")
+DTYPES: tuple[np.dtype[Any] | str, ...] = (TEST, "u4", TREE, STEP, "f4", LINK, "f8")
 
 
 def require(holds: Any, fault: str) -> None:
@@ -100,6 +100,11 @@ class _Nodes:
         with np.errstate(over="ignore"):
             return np.fromiter(chain.from_iterable(lists), dtype, self.sizes.sum())
 
+    def flags(self, name: str) -> np.ndarray:
+        values = self.field(name)
+        require((values == 0) | (values == 1), f"{name} is neither 0 nor 1")
+        return values
+
     def spans(self) -> tuple[np.ndarray, np.ndarray]:
         """Give the number of the first leaf under each node, and how many are under it."""
         start, count = np.zeros_like(self.left), np.ones_like(self.left)
@@ -136,7 +141,7 @@ class _Nodes:
                 end += size
                 nodes.append(root + node)
                 numbers.append(sets.setdefault(tuple(tree.categories[start:end]), len(sets)))
-        marked = np.flatnonzero(self.field("split_type"))
+        marked = np.flatnonzero(self.flags("split_type"))
         require(marked.tolist() == nodes, "a categorical split has no categories")
         codes = np.fromiter(chain.from_iterable(sets), np.int64)
         require((codes >= 0) & (codes < MAX_CODE), "a category is out of range")
@@ -172,7 +177,7 @@ def tabulate(trees: Sequence[Tree], features: int) -> Tables:
     words, members = nodes.category_sets()
     # A categorical test reads a column of the kernel's own: 1 for a listed code, otherwise 0.
     thresholds = np.where(members, 0.5, values)
-    asked = (feature, members, nodes.field("default_left") != 0, thresholds)
+    asked = (feature, members, nodes.flags("default_left"), thresholds)
     tests, test = _distinct(_records(TEST, *(part[splits] for part in asked)))
     start, count = nodes.spans()
     middle = start[nodes.left[splits] + 1]
