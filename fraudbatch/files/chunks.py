@@ -56,6 +56,7 @@ class Contents(Protocol):
     columns: list[str]
     rows_estimate: int
     points: bool  # As in `Style`.
+    partial: bool  # The previews stop short of the end.
 
     def pieces(self) -> Iterator[Piece]:
         """Cut the whole file into one piece or more."""
@@ -78,14 +79,12 @@ def naming(source: Source) -> Iterator[None]:
         raise type(error)(f"{source.name}: {error}") from None
 
 
-def with_partitions(frame: pl.DataFrame, partitions: Mapping[str, str]) -> pl.DataFrame:
-    """Add the values that a file's folder names give."""
-    return frame.hstack([_repeat(*item, frame.height) for item in partitions.items()])
-
-
-def _repeat(name: str, value: str, rows: int) -> pl.Series:
-    cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
-    return pl.repeat(cell, rows, dtype=pl.String, eager=True).rename(name)
+def partition_cells(partitions: Mapping[str, str], rows: int) -> dict[str, pl.Series]:
+    """Make columns of the values that a file's folder names give."""
+    return {
+        name: pl.repeat(value or None, rows, dtype=pl.String, eager=True).rename(name)
+        for name, value in partitions.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,8 @@ class Chunk:
         if self._kept is not None:
             rows = self._kept if rows is None else self._kept[rows]
         with naming(self._source):
-            return with_partitions(self._rows.raw(rows), self._partitions)
+            frame = self._rows.raw(rows)
+        return frame.hstack([*partition_cells(self._partitions, len(frame)).values()])
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,7 @@ class Reader:
         """Convert a piece, rejecting each row for the first fault found in it."""
         with naming(self.source):
             rows = piece.load(self._columns())
-            cells = rows.cells | {
-                name: _repeat(name, value, len(rows)) for name, value in self.partitions.items()
-            }
+            cells = rows.cells | partition_cells(self.partitions, len(rows))
             values, faults = self._convert(rows, cells)
             named = {alias: values[need] for alias, need in self.needs.items()}
             frame = pl.DataFrame(named) if named else pl.DataFrame(height=len(rows))

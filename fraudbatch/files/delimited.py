@@ -10,9 +10,11 @@ from fraudbatch.files.blocks import Block, cut
 from fraudbatch.files.dialect import find_dialect, find_encoding, recode
 from fraudbatch.files.header import SEARCHED_ROWS
 from fraudbatch.files.kinds import ReadOptions
+from fraudbatch.files.lines import count_lines
 from fraudbatch.files.locations import Source
 
 _USUAL_PACKING_RATIO = 3
+_PAUSE_SECONDS = (0.1, 0.4, 1.6, 6.4)
 
 
 class Delimited:
@@ -32,6 +34,10 @@ class Delimited:
             plain = packing == "text"
             self._pipe = unpack.read_pipe(pipe) if plain else unpack.read_packed(pipe, packing)
         self._top, ended = self._read_top()
+        if pipe and packing == "text" and not ended and unpack.arrives():
+            more = pipe.read1(limits.GLANCE_BYTES)
+            self._top, ended = self._top + more, not more
+        self.partial = bool(pipe) and not ended
         if unpack.identify(self._top) != "text":
             raise FraudbatchError(f"the {packing} archive does not hold CSV. Unpack it first.")
 
@@ -41,7 +47,7 @@ class Delimited:
         self._returns = text.count("\r") > 2 * text.count("\n")
         self._as_is = self._encoding.lower() in ("utf-8", "utf8") and not self._returns
         top = b"".join(self._recoded(iter([self._top])))
-        if ended or b"\n" not in top:
+        if b"\n" not in top or (ended and not top.endswith(b"\n")):
             top += b"\n"
         legacy = "cp1252" if glance.isascii() and not options.encoding else None
         self._dialect, self._skipped = find_dialect(
@@ -57,14 +63,16 @@ class Delimited:
         self.columns = list(self._dialect.columns)
         self.points = self._dialect.separator != ";"
         size = (source.size or 0) * (1 if packing == "text" else _USUAL_PACKING_RATIO)
-        lines = top.count(b"\n", self._offset)
+        lines = count_lines(top) - self._skipped
         self.rows_estimate = lines if ended else max(lines, lines * size // len(self._top))
 
     def _read_top(self) -> tuple[bytes, bool]:
         """Read enough to find the header, and tell whether that was the whole file."""
         top = b""
         # A slow pipe is not waited on for more than its first rows.
-        enough = 3 if self._pipe else SEARCHED_ROWS
+        enough = SEARCHED_ROWS
+        if self._pipe:
+            enough = 2 if self._packing == "text" else limits.SAMPLE_ROWS
         for data in self._pipe or self._read(0, glance=True):
             top += data
             whole = not self._pipe and self._packing == "text" and len(top) == self._source.size
@@ -96,8 +104,17 @@ class Delimited:
     def pieces(self) -> Iterator[Block]:
         """Cut the whole file into blocks. A pipe can be cut only once."""
         if self._pipe:
-            return self._cut(chain([self._top], self._pipe))
+            return self._with_pauses(self._cut(chain([self._top], self._pipe)))
         return self._blocks(glance=False)
+
+    def _with_pauses(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """Add empty blocks when a pipe falls silent, so that a caller who works ahead catches up."""
+        for block in blocks:
+            yield block
+            for wait in _PAUSE_SECONDS:
+                if unpack.arrives(wait):
+                    break
+                yield Block(self._dialect, block.line, b"")
 
     def previews(self) -> Iterator[Block]:
         """Cut the file, beginning with a small block. Of a pipe, cut what has been read."""
@@ -105,7 +122,8 @@ class Delimited:
             return self._blocks(glance=True)
         top = b"".join(self._recoded(iter([self._top])))
         rows = top[self._offset :]
-        return cut([rows[: rows.rfind(b"\n") + 1] or rows], self._dialect, self._skipped + 1)
+        rows = rows[: rows.rfind(b"\n") + 1] if self.partial else rows
+        return cut([rows], self._dialect, self._skipped + 1)
 
 
 def _skip(stream: Iterator[bytes], size: int) -> Iterator[bytes]:

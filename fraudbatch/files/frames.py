@@ -19,10 +19,11 @@ class TypedRows:
         cells: dict[str, pl.Series],
         numbers: range | Positions,
         fetch: Callable[[Positions | None], pl.DataFrame],
+        broken: Sequence[tuple[int, None, str, str]] = (),
     ) -> None:
         self.cells = cells
         self.unsure: Sequence[str] = ()
-        self.broken = pl.DataFrame(schema=REJECTED)
+        self.broken = pl.DataFrame(list(broken), REJECTED, orient="row")
         self._numbers, self._fetch = numbers, fetch
 
     def __len__(self) -> int:
@@ -36,8 +37,12 @@ class TypedRows:
         """Give the number of each row, and its values as a line of CSV."""
         numbers = self._numbers
         lines = rows + numbers.start if isinstance(numbers, range) else numbers[rows]
-        columns = [_spell(series) for series in self.raw(rows)]
-        return lines, [_line(row) for row in zip(*columns, strict=True)]
+        return lines, as_lines(self.raw(rows))
+
+
+def as_lines(frame: pl.DataFrame) -> list[str]:
+    """Spell each row as a line of CSV."""
+    return [_line(row) for row in zip(*map(_spell, frame), strict=True)]
 
 
 def _spell(series: pl.Series) -> list[object]:
@@ -57,9 +62,13 @@ class Frame:
 
     frame: pl.DataFrame
     numbers: range | Positions
+    broken: Sequence[tuple[int, None, str, str]] = ()
 
     def load(self, columns: Mapping[str, Style | None]) -> TypedRows:
         """Pick out some columns."""
-        frame = self.frame
-        cells = {name: frame[name] for name in columns}
-        return TypedRows(cells, self.numbers, lambda rows: frame if rows is None else frame[rows])
+        return TypedRows(
+            {name: self.frame[name] for name in columns}, self.numbers, self._fetch, self.broken
+        )
+
+    def _fetch(self, rows: Positions | None) -> pl.DataFrame:
+        return self.frame if rows is None else self.frame[rows]

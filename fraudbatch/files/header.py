@@ -1,4 +1,4 @@
-"""Finding the header among the first rows of a text file or a sheet."""
+"""Telling the header and the totals from the rows of data, in a text file or a sheet."""
 
 import re
 from collections import Counter
@@ -10,9 +10,17 @@ from fraudbatch.files.kinds import fold
 from fraudbatch.files.masking import mask_text
 
 SEARCHED_ROWS = 60
+TOTALS_REASON = "the line holds totals"
 
 _NAME = re.compile(r"\W*[^\W\d]|\d+[\W_]*[^\W\d]{2}|\d+[^\W\d]_")
+_TOTALS = re.compile(r"(?i)\s*(?:(?:grand |sub-?)?totals?|summe|gesamt):?\s*")
 _FIGURE = re.compile(r"[-+$(]?\d[-+\d.,:/ eETZ)]*")
+
+
+def is_totals(cells: Sequence[str]) -> bool:
+    """Tell a row of totals from a row of data by its first word and its gaps."""
+    filled = sum(bool(cell.strip()) for cell in cells)
+    return bool(_TOTALS.fullmatch(cells[0])) and filled * 3 <= len(cells) * 2
 
 
 def matches(row: Sequence[str], expected: Sequence[str]) -> int:
@@ -23,9 +31,9 @@ def matches(row: Sequence[str], expected: Sequence[str]) -> int:
 def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> int:
     """Give the position of the header, which may lie below titles and blank rows."""
     rows = [[cell.strip() for cell in row] for row in rows[:SEARCHED_ROWS]]
-    if all(map(_NAME.match, rows[0])) and len(rows[0]) >= max(map(len, rows)):
-        if not expected or matches(rows[0], expected):
-            return 0
+    named = all(map(_NAME.match, rows[0])) and len(rows[0]) >= max(map(len, rows))
+    if named and (not expected or matches(rows[0], expected)):
+        return 0
     filled = [sum(map(bool, row)) for row in rows]
     width = Counter(len(row) for row, count in zip(rows, filled, strict=True) if count > 1)
     usual = max(width, key=lambda size: (width[size], size), default=1)
@@ -40,11 +48,15 @@ def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> int:
         for row, count in zip(rows, filled, strict=True)
     ]
     best = ranks.index(max(ranks))
-    if ranks[best][0]:
+    # One match may be a value, such as "fraud", below a header that lacks the expected names.
+    if ranks[best][0] >= min(2, usual):
         return best
     # A header of numbers or with an unnamed index has fewer names than a row of text below it.
-    full = (at for at in range(best) if len(rows[at]) == usual and all(rows[at][1:]) and filled[at])
-    return next(full, best)
+    for at, row in enumerate(rows[:best]):
+        like_names = all(cell.isdigit() or _NAME.match(cell) for cell in row[1:])
+        if len(row) == usual and filled[at] and like_names:
+            return at
+    return best
 
 
 def check_is_header(row: Sequence[str]) -> None:
@@ -55,7 +67,7 @@ def check_is_header(row: Sequence[str]) -> None:
     counted = len(set(figures)) == len(figures) and all(
         cell.isdigit() and int(cell[:9]) <= len(row) for cell in figures
     )
-    if len(figures) * 2 >= len(cells) and not counted:
+    if len(figures) * 3 >= len(cells) and not counted:
         raise FraudbatchError(
             "it has no header: its first row holds values. Add a row of column names."
         )

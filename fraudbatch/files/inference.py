@@ -20,19 +20,24 @@ def infer_kind(cells: pl.Series) -> Kind | None:
         return "flag"
     if dtype in (pl.Date, pl.Datetime):
         return "time"
-    if dtype.is_integer():
-        return "text" if (cells.cast(pl.Float64).abs() >= 1e15).any() else "number"
-    if dtype.is_numeric() or dtype == pl.Null:
+    if dtype.is_integer() or (isinstance(dtype, pl.Decimal) and dtype.scale == 0):
+        return "text" if _is_common(cells.cast(pl.Float64).abs() >= 1e15) else "number"
+    if dtype.is_numeric():
         return "number"
     return _infer_text(words.as_string(cells))
+
+
+def _is_common(marks: pl.Series) -> bool:
+    return marks.sum() * 200 > marks.count()
 
 
 def _infer_text(text: pl.Series) -> Kind:
     plain = text.cast(pl.Float64, strict=False).null_count() == text.null_count()
     text = (text if plain else words.bare(text)).drop_nulls()
-    if text.str.contains(_CODE).any():
+    # A blank column is text, since any later value can be read as that.
+    if text.is_empty() or _is_common(text.str.contains(_CODE)):
         return "text"
-    if plain or text.is_empty():
+    if plain:
         return "number"
     # An even spread is enough to tell, and patterns are slow on whole samples of wide files.
     text = text.gather_every(len(text) // 2000 + 1)

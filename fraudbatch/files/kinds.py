@@ -3,7 +3,7 @@
 import codecs
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,6 +23,8 @@ _DTYPES: dict[Kind, pl.DataType] = {
     "text": pl.String(),
     "id": pl.String(),
 }
+# The cells that another choice of a flag might have read.
+_HINTS = {"number": r"\W*\d[\d.,]*[.,]\d+\W*$", "time": r"\s*\d\d?[-/.]\d\d?[-/.]"}
 _FAULTS: dict[Kind, str] = {
     "number": "is not a finite number",
     "flag": "is not true/false, yes/no or 1/0",
@@ -95,7 +97,7 @@ def convert(series: pl.Series, kind: Kind, options: ReadOptions) -> pl.Series:
         FraudbatchError: A value will not convert, or can be read in two ways.
     """
     need = Need(series.name, kind)
-    style = find_styles([need], [series.to_frame()], options, points=True)[need]
+    style = find_styles([need], [{series.name: series}], options, points=True)[need]
     values, bad = parse(series, kind, style)
     if len(bad):
         reason = explain(series.gather(bad[:1]), kind, style)[0]
@@ -107,7 +109,11 @@ def convert(series: pl.Series, kind: Kind, options: ReadOptions) -> pl.Series:
 
 
 def find_styles(
-    needs: Sequence[Need], frames: Iterable[pl.DataFrame], options: ReadOptions, *, points: bool
+    needs: Sequence[Need],
+    frames: Iterable[Mapping[str, pl.Series]],
+    options: ReadOptions,
+    *,
+    points: bool,
 ) -> dict[Need, Style]:
     """Settle how each column is written, drawing on no more ``frames`` than that takes."""
     number_styles, time_styles = settle(
@@ -135,27 +141,33 @@ def parse(series: pl.Series, kind: Kind, style: Style) -> tuple[pl.Series, pl.Se
             f"Column {series.name!r} holds lists or records, not single values. "
             "Ignore it, or derive a column from it."
         )
-    elif kind == "id" and dtype.is_integer():
-        values = series
-    elif kind in ("text", "id"):
+    elif kind == "id":
+        values, bad = words.parse_ids(series)
+    elif kind == "text":
         values = words.parse_text(series)
-        if kind == "id":
-            bad = words.rounded_ids(series if dtype.is_float() else values)
     elif kind == "time" and dtype in (pl.Date, pl.Datetime):
         values = times.to_utc(series, style.zone)
     elif dtype.is_numeric() or (dtype == pl.Boolean and kind != "time"):
         values, bad = _from_numbers(series, kind, style)
     else:
         values, bad = _from_text(words.as_string(series), kind, style)
-    if kind == "number" and values.dtype.is_float() and not _is_finite(values):
-        large = values.fill_nan(None).cast(pl.Float64).abs() >= numbers.TOO_LARGE
-        bad = large if bad is None else bad | large
+    if (wild := _out_of_range(values)) is not None:
+        bad = wild if bad is None else bad | wild
     return values, pl.Series(dtype=pl.UInt32) if bad is None else bad.arg_true()
 
 
-def _is_finite(values: pl.Series) -> bool:
+def _out_of_range(values: pl.Series) -> pl.Series | None:
+    """Mark numbers that a float32 cannot hold, and times that Python cannot."""
+    if values.dtype.is_float():
+        low, high = -numbers.TOO_LARGE, numbers.TOO_LARGE
+    elif values.dtype == times.TIME:
+        values, (low, high) = values.to_physical(), times.MICROSECONDS
+    else:
+        return None
     ends = (values.min(), values.max())
-    return not any(isinstance(end, float) and abs(end) >= numbers.TOO_LARGE for end in ends)
+    if not any(isinstance(end, int | float) and (end <= low or end >= high) for end in ends):
+        return None
+    return ~values.cast(pl.Float64).fill_nan(None).is_between(low, high, closed="none")
 
 
 def _from_numbers(
@@ -167,7 +179,7 @@ def _from_numbers(
         series = series.cast(pl.Float64)
     if kind == "number":
         return series, None
-    if series.dtype.is_float():
+    if series.dtype.is_float() and series.is_nan().any():
         series = series.fill_nan(None)
     if kind == "flag":
         return series == 1, (series != 0) & (series != 1)
@@ -180,8 +192,8 @@ def _from_text(text: pl.Series, kind: Kind, style: Style) -> tuple[pl.Series, pl
     """Read the usual spelling at once, and only the cells left over in the general way."""
     if kind == "time" and style.layout:
         values = times.from_layout(text, style.layout, style.zone)
-    elif kind == "number" and style.decimal == ".":
-        values = text.cast(pl.Float64, strict=False)
+    elif kind == "number":
+        values = numbers.parse_plain(text, style.decimal, points=style.points)
     else:
         values = pl.repeat(None, len(text), dtype=_DTYPES[kind], eager=True)
     if values.null_count() == text.null_count():
@@ -211,19 +223,16 @@ def _from_text(text: pl.Series, kind: Kind, style: Style) -> tuple[pl.Series, pl
 
 def explain(cells: pl.Series, kind: Kind, style: Style) -> list[str]:
     """Give the reason why each of these cells would not convert, with card numbers masked."""
-    fault = _FAULTS[kind]
-    if kind == "number" and cells.dtype == pl.String:
+    fault = hinted = _FAULTS[kind]
+    if kind == "number":
         mark = f" with {style.decimal!r} as the decimal mark" if style.decimal else ""
-        marked = f"{fault}{mark} (see --decimal)"
-        hints = (r"\d[.,]\d.*,|\d,\d|^[\d\s-]*\.\d+\s*$", marked)
+        hinted = f"is not a number{mark} (see --decimal)"
     elif kind == "time":
         order = f" in the order {style.order}" if style.order else ""
-        hints = (r"^\s*\d\d?[-/.]\d\d?[-/.]", f"{fault}{order} (see --date-order)")
-    else:
-        hints = ("$^", fault)
+        hinted = f"is not a date{order} (see --date-order)"
     reasons = []
     for cell in words.as_string(cells):
         shown = mask_text(cell)
         shown = shown if len(shown) <= 40 else shown[:37] + "..."
-        reasons.append(f"{shown!r} {hints[1] if re.search(hints[0], cell[:40]) else fault}")
+        reasons.append(f"{shown!r} {hinted if re.match(_HINTS.get(kind, ''), shown) else fault}")
     return reasons

@@ -43,12 +43,14 @@ def count_lines(data: bytes) -> int:
 
 def measure(data: bytes, separator: str) -> Lines:
     """Measure a block that is empty or ends with a line feed."""
-    quoted = b'"' in data
-    feeds, separators, *others = _find(data, b"\n" + separator.encode() + (b'"\r' * quoted))
+    marks = b"\n" + separator.encode()
+    if quoted := b'"' in data:
+        marks += b'"\r' if b"\r" in data else b'"'
+    feeds, separators, *others = _find(data, marks)
     last = _positions(feeds)
     tangled = np.zeros(len(last), bool)
     if quoted:
-        quotes, returns = others
+        quotes, *returns = others
         tangled = _per_line(quotes, last) % 2 == 1
         # An odd quote is closed at the end of its line, so that it spoils no other.
         toggles = quotes.copy()
@@ -57,7 +59,7 @@ def measure(data: bytes, separator: str) -> Lines:
         edges = feeds | separators | quotes
         after_edge = _later(edges)
         after_edge[0] |= _ONE
-        before_edge = _earlier(edges | (returns & _earlier(feeds)))
+        before_edge = _earlier(edges | (returns[0] & _earlier(feeds)) if returns else edges)
         astray = quotes & ((inside & ~after_edge) | (~inside & ~before_edge))
         if astray.any():
             tangled |= _per_line(astray, last) > 0
@@ -80,7 +82,8 @@ def _find(data: bytes, marks: bytes) -> list[Bits]:
 def _positions(bits: Bits) -> Numbers:
     words = np.flatnonzero(bits != 0)
     within = np.flatnonzero(np.unpackbits(bits[words].view(np.uint8), bitorder="little").view(bool))
-    return words[within >> 6] * 64 + (within & 63)
+    positions: Numbers = words[within >> 6] * 64 + (within & 63)
+    return positions
 
 
 def _bit(positions: Numbers) -> Bits:
@@ -91,7 +94,8 @@ def _per_line(bits: Bits, last: Numbers) -> Numbers:
     word = last >> 6
     through_word = np.cumsum(np.bitwise_count(bits), dtype=np.int64)[word]
     before = through_word - np.bitwise_count(bits[word] & ~(_bit(last) - _ONE))
-    return np.diff(before, prepend=0)
+    counts: Numbers = np.diff(before, prepend=0)
+    return counts
 
 
 def _running_parity(bits: Bits) -> Bits:

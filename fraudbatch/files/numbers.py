@@ -40,6 +40,15 @@ def _reading(decimal: str) -> pl.Expr:
     )
 
 
+def parse_plain(text: pl.Series, decimal: str | None, *, points: bool) -> pl.Series:
+    """Read the numbers that have no currency or grouping, quickly. See `parse_numbers`."""
+    if decimal == ",":
+        text = text.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
+    elif decimal is None and not points:
+        text = text.cast(pl.Int64, strict=False)
+    return text.cast(pl.Float64, strict=False)
+
+
 def parse_numbers(text: pl.Series, decimal: str | None, *, points: bool) -> pl.Series:
     """Read `bare` text as Float64, giving null for what is not a number.
 
@@ -48,9 +57,7 @@ def parse_numbers(text: pl.Series, decimal: str | None, *, points: bool) -> pl.S
         decimal: The decimal mark. With None, only values that need none to be known are read.
         points: With no decimal mark known, take 1.234 as it stands.
     """
-    values = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
-    if decimal == "." or (decimal is None and points):
-        values = text.cast(pl.Float64, strict=False)
+    values = parse_plain(text, decimal, points=points)
     rest = (values.is_null() & text.is_not_null()).arg_true()
     if rest.is_empty():
         return values
@@ -66,15 +73,13 @@ def parse_numbers(text: pl.Series, decimal: str | None, *, points: bool) -> pl.S
 
 
 def decimal_votes(text: pl.Series, *, points: bool) -> tuple[Counter[str], str | None]:
-    """Count the `bare` values that only one decimal mark explains.
+    """Count the distinct `bare` values that only one decimal mark explains.
 
     Returns:
         The counts by mark, and one value that the marks read differently, if there is one.
     """
-    text = apply(text.filter(text.str.contains("[.,]")), _UNDRESS)
+    text = apply(text.filter(text.str.contains("[.,]")).unique(maintain_order=True), _UNDRESS)
     point, comma = (text.str.contains(_pattern(mark)) for mark in ".,")
-    if points:
-        comma &= text.str.contains(",", literal=True)
     votes = Counter({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())})
-    either = text.filter(point & comma)
+    either = text.filter(point & comma & (text.str.contains(",", literal=True) | (not points)))
     return +votes, either[0] if len(either) else None

@@ -1,7 +1,7 @@
 """A Parquet file from any writer, opened."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,9 @@ from fraudbatch.files.frames import Frame, TypedRows
 from fraudbatch.files.header import name_columns
 from fraudbatch.files.locations import Source
 from fraudbatch.files.styles import Style
+
+_TEXT = {pa.string().id, pa.large_string().id}
+_PLAIN = {pa.float64().id, pa.float32().id, pa.int64().id, pa.int32().id}
 
 
 @contextmanager
@@ -65,12 +68,13 @@ def _safe_type(kind: Any) -> Any:
 
 
 def _to_polars(table: Any, names: Sequence[str]) -> pl.DataFrame:
-    safe = pa.schema([field.with_type(_safe_type(field.type)) for field in table.schema])
-    if safe != table.schema:
-        table = table.cast(safe)
-    for column in table.columns:
-        if column.type in (pa.string(), pa.large_string()):
-            column.validate(full=True)  # Polars trusts text to be UTF-8.
+    schema = table.schema
+    for at, kind in enumerate(schema.types):
+        if kind.id in _TEXT:
+            table.column(at).validate(full=True)  # Polars trusts text to be UTF-8.
+        elif kind.id not in _PLAIN and (safe := _safe_type(kind)) != kind:
+            column = table.column(at).cast(safe)
+            table = table.set_column(at, schema.names[at], column)
     frame = pl.from_arrow(table.rename_columns(list(names)), rechunk=False)
     assert isinstance(frame, pl.DataFrame)
     return frame
@@ -118,18 +122,20 @@ class Groups:
 class Parquet:
     """See `chunks.Contents`."""
 
-    points = True
+    points, partial = True, False
 
     def __init__(self, source: Source) -> None:
         self._source = source
         with _opened(source) as file:
             self._metadata, self._schema = file.metadata, file.schema_arrow
             self.columns = name_columns(self._schema.names)
-            groups = range(self._metadata.num_row_groups)
-            self._sizes = [self._metadata.row_group(group).num_rows for group in groups]
+            groups = list(map(self._metadata.row_group, range(self._metadata.num_row_groups)))
+        self._sizes = [group.num_rows for group in groups]
         self.rows_estimate = sum(self._sizes)
-        cells = limits.CHUNK_CELLS // max(1, self._metadata.num_columns)
-        self._chunk_rows = max(1, min(limits.CHUNK_ROWS, cells))
+        # Encoded sizes understate repeated values, and cell counts understate long text.
+        encoded = sum(group.total_byte_size for group in groups) // max(1, self.rows_estimate)
+        cells = max(1, self._metadata.num_columns, encoded // 8)
+        self._chunk_rows = max(1, min(limits.CHUNK_ROWS, limits.CHUNK_CELLS // cells))
 
     def pieces(self) -> Iterator[Piece]:
         """Join small row groups, and stream large ones."""
@@ -150,19 +156,25 @@ class Parquet:
             first, row = stop, row + rows
 
     def previews(self) -> Iterator[Piece]:
-        """Stream the file in small pieces."""
-        return self._streamed(range(len(self._sizes)), 1, limits.GLANCE_ROWS, threaded=False)
+        """Stream the first few rows, and then the rest."""
+        groups = range(len(self._sizes))
+        with closing(self._streamed(groups, 1, limits.GLANCE_ROWS)) as glances:
+            glance = next(glances)
+        yield glance
+        seen = len(glance.numbers)
+        if seen < self.rows_estimate:
+            for piece in self._streamed(groups, 1, min(limits.SAMPLE_ROWS, self._chunk_rows)):
+                yield Frame(piece.frame.slice(seen), piece.numbers[seen:])
+                seen = max(0, seen - len(piece.numbers))
 
-    def _streamed(
-        self, groups: Sequence[int], row: int, size: int, *, threaded: bool = True
-    ) -> Iterator[Frame]:
+    def _streamed(self, groups: Sequence[int], row: int, size: int) -> Generator[Frame, None, None]:
         expected = row + sum(self._sizes[group] for group in groups)
         if expected == row:
             empty = pa.Table.from_batches([], self._schema)
             yield Frame(_to_polars(empty, self.columns), range(row, row))
             return
         with _opened(self._source, self._metadata, streamed=True) as file:
-            threaded = threaded and threads.budget() > 1
+            threaded = size > limits.GLANCE_ROWS and threads.budget() > 1
             for batch in file.iter_batches(size, groups, use_threads=threaded):
                 yield Frame(_to_polars(batch, self.columns), range(row, row + len(batch)))
                 row += len(batch)

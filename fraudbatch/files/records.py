@@ -15,11 +15,11 @@ import polars as pl
 
 from fraudbatch.files import limits
 from fraudbatch.files.dialect import Dialect
+from fraudbatch.files.header import TOTALS_REASON, is_totals
 from fraudbatch.files.lines import Lines, Numbers, measure
 
 _BOM = "\ufeff".encode()
-_TOTAL = re.compile(rb"(?i)\s*(?:(?:grand |sub-?)?totals?|sum|summe|gesamt):?\s*")
-_TOTAL_STARTS = [b"tota", b"gran", b"subt", b"sub-", b"summ", b"gesa"]
+_TOTAL_STARTS = np.frombuffer(b"".join(b"tota gran subt sub- summ gesa".split()), "<u4")
 _SHOWN_BYTES = 1 << 16
 
 
@@ -71,7 +71,7 @@ def _patterns(separator: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes], re.
 
 def split_cells(text: bytes, separator: str) -> list[bytes] | None:
     """Split one row, or give None if its quotes make no sense."""
-    text = text.removesuffix(b"\n").removesuffix(b"\r")
+    text = text.rstrip(b"\r\n")
     if b'"' not in text:
         return text.split(separator.encode())
     cell, row, _ = _patterns(separator)
@@ -149,7 +149,7 @@ def sort_lines(data: bytes, dialect: Dialect) -> Records:
         rewritten = b""
         if reason := _fault(row, text, dialect):
             broken.append((row.first, reason, text[:_SHOWN_BYTES]))
-        elif row.cells and b"".join(row.cells).strip():
+        elif row.cells and not _is_blank(row.cells):
             kept[row.first] = True
             if not lines.tangled[row.first] and _is_utf8(text):
                 continue
@@ -174,18 +174,16 @@ def _suspects(data: bytes, lines: Lines, dialect: Dialect) -> Numbers:
     odd = lines.tangled | (lines.cells != len(dialect.columns)) | (sizes > limits.ROW_BYTES)
     # The first four bytes, past any quote, give away blank rows, totals and repeated headers.
     begin = lines.starts + (view[lines.starts] == ord('"'))
-    last = np.ndarray((max(len(data) - 3, 1),), "<u4", data.ljust(4), strides=(1,))
-    words = last[np.minimum(begin, len(last) - 1)]
-    odd |= np.isin(words | 0x20202020, np.frombuffer(b"".join(_TOTAL_STARTS), "<u4"))
+    fours = np.ndarray((max(len(data) - 3, 1),), "<u4", data.ljust(4), strides=(1,))
+    odd[-2:] |= begin[-2:] >= len(fours)
+    words = fours[np.minimum(begin, len(fours) - 1)]
+    odd |= np.isin(words | 0x20202020, _TOTAL_STARTS)
     first = view[begin]
-    odd |= (sizes <= 3 * lines.cells + 1) & (
-        (first <= ord('"')) | (first == ord(dialect.separator))
-    )
-    odd |= first == _BOM[0]
-    if dialect.header:
-        ending = view[np.maximum(lines.ends - 2, 0)] == ord("\r")
-        alike = sizes - ending == len(dialect.header) + 1
-        odd |= alike & (view[lines.starts] == dialect.header[0])
+    gap = (first <= ord('"')) | (first == ord(dialect.separator))
+    odd |= (first == _BOM[0]) | (gap & (sizes <= 3 * lines.cells + 1))
+    if start := dialect.header.removeprefix(b'"')[:4]:
+        same_start = words & (256 ** len(start) - 1) == int.from_bytes(start, "little")
+        odd |= same_start & (abs(sizes - len(dialect.header)) <= 3)
     if view.max() > 127 and not _is_utf8(data):
         odd |= np.maximum.reduceat(view, lines.starts) > 127
     return np.flatnonzero(odd)
@@ -202,6 +200,10 @@ def _is_utf8(text: bytes) -> bool:
     return True
 
 
+def _is_blank(cells: list[bytes]) -> bool:
+    return not b"".join(cells).strip(b" \t\r\x1a")  # DOS ends a file with 1A.
+
+
 def _fault(row: _Row, text: bytes, dialect: Dialect) -> str | None:
     if len(text) > limits.ROW_BYTES:
         return f"the line is longer than the limit of {limits.ROW_BYTES:,} bytes"
@@ -209,12 +211,10 @@ def _fault(row: _Row, text: bytes, dialect: Dialect) -> str | None:
         return "the line repeats the header"
     if row.cells is None:
         return "a quote is not closed, or has text after it"
-    filled = [cell for cell in row.cells if cell.strip(b" \t\r\x1a")]
-    if not filled:
-        row.cells.clear()
+    if _is_blank(row.cells):
         return None
-    if _TOTAL.fullmatch(row.cells[0]) and len(filled) * 3 <= len(row.cells) * 2:
-        return "the line holds totals"
+    if is_totals([cell.decode("latin-1") for cell in row.cells]):
+        return TOTALS_REASON
     if len(row.cells) != len(dialect.columns):
         return f"the row has {len(row.cells)} cells where the header has {len(dialect.columns)}"
     if not dialect.legacy and not _is_utf8(text):

@@ -1,7 +1,8 @@
 """Settling, once for a whole file, how its numbers and dates are written."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -9,6 +10,9 @@ import polars as pl
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files import numbers, times, words
 from fraudbatch.files.masking import mask_text
+
+# A mark that cannot be a thousands separator.
+_PLAIN_FRACTION = re.compile(r"[.,](?!\d{3}\n)|(?:\d{4}|[-\n]0?)[.,]")
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,16 @@ class _Evidence:
         self.votes += votes
         self.doubt = self.doubt or doubt
 
+    def winner(self) -> str | None:
+        """Give the reading that fits, bar a few damaged cells. A true mixture has none."""
+        best, count = self.votes.most_common(1)[0]
+        return best if count >= 0.8 * self.votes.total() else None
+
 
 def settle(
     number_columns: Sequence[str],
     time_columns: Sequence[str],
-    frames: Iterable[pl.DataFrame],
+    frames: Iterable[Mapping[str, pl.Series]],
     given: Style,
 ) -> tuple[dict[str, Style], dict[str, Style]]:
     """Find the style of each number column and each time column.
@@ -79,17 +88,16 @@ def settle(
                 _weigh_numbers(frame[column], seen, given, first=index == 0)
         for column, seen in orders.items():
             _weigh_times(frame[column], seen, column)
-        blank = any(seen.example is None for seen in orders.values())
-        if not (blank or _doubts(marks, given.decimal) or _doubts(orders, given.order)):
+        if _is_settled(marks, orders, given):
             break
     if doubts := _doubts(marks, given.decimal):
         raise FraudbatchError(
-            f"{doubts} may have a decimal mark or a thousands separator, and no other value "
-            "decides. Give the decimal mark: --decimal . or --decimal ,"
+            f"{doubts} may have a decimal mark or a thousands separator, and the other values "
+            "do not decide. Give the decimal mark: --decimal . or --decimal ,"
         )
     if doubts := _doubts(orders, given.order):
         raise FraudbatchError(
-            f"{doubts} may have the day or the month first, and no other value decides. "
+            f"{doubts} may have the day or the month first, and the other values do not decide. "
             "Give --date-order dmy or --date-order mdy."
         )
     number_styles = {
@@ -116,10 +124,23 @@ def settle(
     return number_styles, time_styles
 
 
+def _is_settled(marks: dict[str, _Evidence], orders: dict[str, _Evidence], given: Style) -> bool:
+    """Tell whether later rows, however they look, can be read by what is known."""
+    for seen in marks.values():
+        if (seen.doubt or not given.points) and not _choice(seen, marks, given.decimal):
+            return False
+    for seen in orders.values():
+        # A file may begin with a long run of 01/01/2024, which raises no doubt and settles none.
+        unordered = seen.doubt or re.match(r"\d\d?[-/. ]\d\d?[-/. ]", seen.example or "")
+        if seen.example is None or (unordered and not _choice(seen, orders, given.order)):
+            return False
+    return True
+
+
 def _choice(seen: _Evidence, columns: dict[str, _Evidence], given: str | None) -> str | None:
     if given or seen.votes:
-        return given or seen.votes.most_common(1)[0][0]
-    others = {other.votes.most_common(1)[0][0] for other in columns.values() if other.votes}
+        return given or seen.winner()
+    others = {other.winner() for other in columns.values() if other.votes}
     return others.pop() if len(others) == 1 else None
 
 
@@ -138,11 +159,14 @@ def _weigh_numbers(cells: pl.Series, seen: _Evidence, given: Style, *, first: bo
     gaps = cells.null_count()
     if first and gaps * 100 > len(cells):
         seen.missing = ""
-    if given.points and cells.cast(pl.Float64, strict=False).null_count() == gaps:
-        # The usual column, settled without the cost of patterns.
-        seen.plain |= first
-        seen.votes += Counter({".": int("." in "".join(cells.drop_nulls().head(1000)))})
-        return
+    # The usual column is settled by a cast and a look at its first cells.
+    for mark in ".,":
+        if numbers.parse_plain(cells, mark, points=True).null_count() == gaps:
+            shown = _PLAIN_FRACTION.search("\n".join(["", *cells.drop_nulls().head(50), ""]))
+            if shown or not cells.str.contains(mark, literal=True).any():
+                seen.plain |= first
+                seen.votes += Counter({mark: len(cells) - gaps if shown else 0})
+                return
     text = words.bare(cells)
     seen.add(*numbers.decimal_votes(text, points=given.points))
     if first:

@@ -2,15 +2,16 @@
 
 import difflib
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import cast
 
 import polars as pl
 
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files import limits, unpack
-from fraudbatch.files.chunks import Chunk, Contents, Piece, Reader, naming, with_partitions
+from fraudbatch.files.chunks import Chunk, Contents, Piece, Reader, naming, partition_cells
 from fraudbatch.files.delimited import Delimited
 from fraudbatch.files.inference import infer_kind
 from fraudbatch.files.kinds import Kind, Need, ReadOptions, find_styles, fold
@@ -99,17 +100,30 @@ class Table:
     def _sample(self) -> pl.DataFrame:
         frames: list[pl.DataFrame] = []
         with naming(self.source):
-            for frame in self._previews():
-                frames.append(frame)
-                if sum(map(len, frames)) >= min(
-                    limits.SAMPLE_ROWS, limits.CHUNK_CELLS // frame.width
-                ):
+            for piece in self._previews():
+                frame = piece.load({}).raw(None)
+                frames.append(
+                    frame.hstack([*partition_cells(self._partitions, len(frame)).values()])
+                )
+                rows = sum(map(len, frames))
+                if rows >= limits.SAMPLE_ROWS or rows * len(self.columns) >= limits.CHUNK_CELLS:
                     break
         return pl.concat(frames).head(limits.SAMPLE_ROWS).rechunk()
 
-    def _previews(self) -> Iterator[pl.DataFrame]:
-        for piece in self._contents.previews():
-            yield with_partitions(piece.load({}).raw(None), self._partitions)
+    @cached_property
+    def _glance(self) -> Piece:
+        return next(self._contents.previews())
+
+    def _previews(self) -> Iterator[Piece]:
+        yield self._glance
+        yield from islice(self._contents.previews(), 1, None)
+
+    def _cells(self, needs: Iterable[Need]) -> Iterator[dict[str, pl.Series]]:
+        """Yield the unconverted cells of the columns that have a style to settle."""
+        names = [need.column for need in needs if need.kind in ("number", "time")]
+        for piece in self._previews():
+            rows = piece.load({name: None for name in names if name not in self._partitions})
+            yield rows.cells | partition_cells(self._partitions, len(rows))
 
     def kinds(self) -> dict[str, Kind]:
         """Infer each column's kind from the sample, leaving out nested and binary columns."""
@@ -131,9 +145,8 @@ class Table:
             raise self._missing([name for name in found if name not in spelt], set(spelt.values()))
         needs = {alias: Need(spelt[need.column], need.kind) for alias, need in needs.items()}
         with naming(self.source):
-            styles = find_styles(
-                list(needs.values()), self._previews(), self._options, points=self._contents.points
-            )
+            wanted, points = list(needs.values()), self._contents.points
+            styles = find_styles(wanted, self._cells(wanted), self._options, points=points)
             reader = Reader(self.source, needs, styles, self._partitions)
             self._check_readable(reader)
         return reader
@@ -145,7 +158,7 @@ class Table:
 
     def _check_readable(self, reader: Reader) -> None:
         first, count = None, 0
-        for piece in self._contents.previews():
+        for piece in self._previews():
             chunk = reader.read(piece)
             if chunk.values.height:
                 return
@@ -153,11 +166,10 @@ class Table:
             first = first or next(chunk.rejected.iter_rows(), None)
             if count >= limits.SAMPLE_ROWS:
                 break
-        if first:
+        # The first few rows of a slow pipe say little about the rest.
+        if first and (count >= limits.GLANCE_ROWS or not self._contents.partial):
             line, column, reason, _ = first
-            rows = (
-                "its" if count < limits.SAMPLE_ROWS and not self.source.is_stream else "its first"
-            )
+            rows = "its first" if count >= limits.SAMPLE_ROWS or self._contents.partial else "its"
             place = f"line {line:,}, column {column!r}" if column else f"line {line:,}"
             raise FraudbatchError(
                 f"none of {rows} {count:,} rows can be read. At {place}: {reason}."
@@ -179,6 +191,7 @@ class Table:
         key = name if name.isidentifier() and name.isascii() else f'"{name}"'
         value = f'"{other}"' if other.isidentifier() else f"'\"{other}\"'"
         return FraudbatchError(
-            f"{self.source.name} lacks {len(names)} needed column{'s' * (len(names) > 1)}: {listed}. "
-            f"If one was renamed, map it in fraudbatch.toml, under [derive]: {key} = {value}"
+            f"{self.source.name} lacks {len(names)} needed column{'s' * (len(names) > 1)}: "
+            f"{listed}. If one was renamed, map it in fraudbatch.toml, under [derive]: "
+            f"{key} = {value}"
         )

@@ -3,12 +3,15 @@
 import re
 from collections import Counter
 from datetime import datetime
+from typing import cast
 
 import polars as pl
 
 from fraudbatch.files.words import apply
 
 TIME = pl.Datetime("us")
+# Just outside the years 1 to 9999, counted from the epoch.
+MICROSECONDS = (-62_135_596_801e6, 253_402_300_800e6)
 
 _CELL = pl.first()
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -64,13 +67,14 @@ def from_numbers(numbers: pl.Series, unit: str, zone: str | None) -> pl.Series:
         seconds = pl.when(_CELL.is_between(1, 3e6)).then((_CELL - _EXCEL_EPOCH_DAY) * 86_400.0)
         return to_utc(from_numbers(apply(numbers, seconds.round(3)), "s", None), zone)
     step, limit = _UNITS[unit]
-    size = _CELL.cast(pl.Float64).abs()
-    fits = size < limit if unit == "s" else size.is_between(limit / 1e3 if step else 1e17, limit)
-    cell = (
-        _CELL.cast(pl.Int64, strict=False) if numbers.dtype.is_integer() else _CELL.cast(pl.Float64)
-    )
+    cell = _CELL.cast(pl.Int64 if numbers.dtype.is_integer() else pl.Float64, strict=False)
     micros = (cell * step if step else cell // 1000).round().cast(pl.Int64, strict=False)
-    return apply(numbers, pl.when(fits).then(micros).cast(TIME))
+    least = 0 if unit == "s" else limit / 1e3 if step else 1e17
+    low, high = cast(tuple[float | None, float], (numbers.min(), numbers.max()))
+    if low is None or not least <= low <= high < limit:
+        size = _CELL.cast(pl.Float64).abs()
+        micros = pl.when(size.is_between(least, limit, closed="left")).then(micros)
+    return apply(numbers, micros.cast(TIME))
 
 
 def to_utc(times: pl.Series, zone: str | None) -> pl.Series:

@@ -125,14 +125,14 @@ def read_pipe(file: io.BufferedReader) -> Iterator[bytes]:
     while data := file.read1(limits.GLANCE_BYTES):
         parts, size = [data], len(data)
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while data and size < limits.BLOCK_BYTES and _arrives(deadline):
+        while data and size < limits.BLOCK_BYTES and arrives(deadline - time.monotonic()):
             parts.append(data := file.read1(limits.GLANCE_BYTES))
             size += len(data)
         yield b"".join(parts)
 
 
-def _arrives(deadline: float) -> bool:
-    wait = deadline - time.monotonic()
+def arrives(wait: float = _PATIENCE_SECONDS) -> bool:
+    """Tell whether standard input has more, or ends, within some seconds."""
     try:
         return wait > 0 and bool(select.select([sys.stdin], [], [], wait)[0])
     except OSError:  # Windows cannot wait on a pipe.

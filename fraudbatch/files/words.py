@@ -3,25 +3,30 @@
 import polars as pl
 
 # What databases and data frames write for "no value". "NA" is left out: it is also Namibia.
-NO_TEXT = ["", "NULL", "null", "\\N", "NaN", "nan", "<NA>", "#N/A"]
+_NO_TEXT = ["", "NULL", "null", "\\N", "NaN", "nan", "<NA>", "#N/A"]
 # Where a number, flag or time is due, more words can only mean "no value". Lower case.
-NO_VALUE = [word.lower() for word in NO_TEXT]
-NO_VALUE += ["na", "n/a", "n.a.", "none", "nil", "nat", "(null)", "-", "--", "\u2013", "\u2014"]
-NO_VALUE += ["?", "."]
+_NO_VALUE = [word.lower() for word in _NO_TEXT]
+_NO_VALUE += ["na", "n/a", "n.a.", "none", "nil", "nat", "(null)", "-", "--", "\u2013", "\u2014"]
+_NO_VALUE += ["?", "."]
 
-FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0", "1.00", "1,00"], True)
-FLAGS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0", "0.00", "0,00"], False)
+_FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0)
+_FLAGS |= dict.fromkeys(["false", "f", "no", "n"], 0.0)
+_FULL_WIDTH = {chr(ord(mark) + 0xFEE0): mark for mark in "0123456789+-.,/:"}
 
-ROUNDED = r"^-?\d(?:(?:[.,]\d+)?[eE]\+|[.,]\d+[eE])\d{2}$"
-
-_UNTIDY = r"^[\s'=]|\s$|\.0+$|\d[eE]\+|^(?:True|TRUE|False|FALSE)$"
+_ROUNDED = r"^-?\d(?:(?:[.,]\d+)?[eE]\+|[.,]\d+[eE])\d{2}$"
+_UNTIDY = r"^[\s'=]|\s$|\.0+$|[0-9][eE]\+|[.,][0-9]+[eE]|^(?:True|TRUE|False|FALSE)$"
 _CELL = pl.first()
 
 
 def bare(text: pl.Series) -> pl.Series:
     """Strip the spaces and quotes around a number, flag or time, and make "no value" null."""
-    cell = _CELL.str.strip_chars(" \t\r\n\u00a0\u202f'\"")
-    return apply(text, pl.when(~cell.str.to_lowercase().is_in(NO_VALUE)).then(cell))
+    return apply(
+        text,
+        _CELL.str.replace_many(_FULL_WIDTH)
+        .str.strip_chars()
+        .str.replace(r"""^(?:'\s*(.*?)\s*'?|=?"\s*(.*?)\s*")$""", "${1}${2}"),
+        pl.when(~_CELL.str.to_lowercase().is_in(_NO_VALUE)).then(_CELL),
+    )
 
 
 def apply(series: pl.Series, *steps: pl.Expr) -> pl.Series:
@@ -55,34 +60,46 @@ def _decode(value: bytes | None) -> str | None:
 def parse_text(series: pl.Series) -> pl.Series:
     """Give stripped text, in which 123, 123.0 and "123.0" are all "123" and a blank is null."""
     text = as_string(series)
-    if series.dtype.is_integer():
-        return text
-    if not apply(text, (_CELL.str.contains(_UNTIDY) | _CELL.is_in(NO_TEXT)).any()).item():
+    if series.dtype.is_integer() or _is_tidy(text):
         return text
     return apply(
         text,
         _CELL.str.strip_chars()
         # The guards that keep a spreadsheet from running text or dropping zeros.
-        .str.replace(r"""^(?:'([=+\-@\t\r].*)|'(\d+)'?|="([^"]*)")$""", "${1}${2}${3}")
+        .str.replace(r"""^(?s:'\s*([=+\-@].*)|'(\d+)'?|="([^"]*)")$""", "${1}${2}${3}")
         .str.replace(r"^(-?\d+)\.0+$", "${1}"),
         # R writes the round number 100000 as 1e+05, which loses nothing.
         pl.when(_CELL.str.contains(r"^\de\+0\d$"))
         .then(_CELL.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String))
         .when(_CELL.is_in(["True", "TRUE", "False", "FALSE"]))
         .then(_CELL.str.to_lowercase())
-        .when(~_CELL.is_in(NO_TEXT))
+        .when(~_CELL.is_in(_NO_TEXT))
         .then(_CELL),
     )
 
 
-def rounded_ids(series: pl.Series) -> pl.Series:
-    """Mark the ids that have lost digits, in a spreadsheet or in a float."""
+def _is_tidy(text: pl.Series) -> bool:
+    # Most ids are digits, which a cast shows several times faster than a pattern.
+    digits = len(text) and (text[0] or "").isdigit()
+    if digits and text.cast(pl.UInt64, strict=False).null_count() == text.null_count():
+        return True
+    return not apply(text, (_CELL.str.contains(_UNTIDY) | _CELL.is_in(_NO_TEXT)).any()).item()
+
+
+def parse_ids(series: pl.Series) -> tuple[pl.Series, pl.Series | None]:
+    """Read ids as text, and mark any that have lost digits in a spreadsheet or in a float."""
+    if series.dtype.is_integer() or (series.dtype == pl.String and _is_tidy(series)):
+        return series, None
+    ids = parse_text(series)
     if series.dtype.is_float():
         exact = 2.0**24 if series.dtype == pl.Float32 else 2.0**53
-        return series.fill_nan(None).abs() >= exact
-    return series.str.contains(ROUNDED)
+        return ids, series.fill_nan(None).abs() >= exact
+    return ids, ids.str.contains(_ROUNDED)
 
 
 def parse_flags(text: pl.Series) -> pl.Series:
     """Read `bare` text as Boolean, giving null for any other word."""
-    return text.str.to_lowercase().replace_strict(FLAGS, default=None, return_dtype=pl.Boolean)
+    number = _CELL.str.replace(r"^([01]),(0{1,2})$", "${1}").cast(pl.Float64, strict=False)
+    word = _CELL.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Float64)
+    either = pl.when((_CELL == 0) | (_CELL == 1)).then(_CELL == 1)
+    return apply(text, pl.coalesce(word, number), either)

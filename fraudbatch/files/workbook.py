@@ -8,13 +8,15 @@ import polars as pl
 
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files import header, limits
-from fraudbatch.files.frames import Frame
+from fraudbatch.files.frames import Frame, as_lines
+
+_FOOTER_ROWS = 5
 
 
 class Workbook:
     """See `chunks.Contents`."""
 
-    points = True
+    points, partial = True, False
 
     def __init__(self, data: bytes, sheet: str | None, expected: Sequence[str]) -> None:
         try:
@@ -30,19 +32,40 @@ class Workbook:
             ) from None
         header.check_is_header(names)
         self.columns = header.name_columns(names)
-        frame.columns = self.columns[: frame.width]
-        filled = np.logical_or.reduce([series.is_not_null().to_numpy() for series in frame])
-        self._frame = frame.filter(filled)
-        self._numbers = np.flatnonzero(filled) + at + 2
+        if frame.is_empty():
+            frame = pl.DataFrame(schema=dict.fromkeys(self.columns, pl.String))
+        frame.columns = self.columns
+        frame = pl.DataFrame([_show_rounding(series) for series in frame])
+        numbers = np.arange(frame.height) + at + 2
+        kept = np.logical_or.reduce([series.is_not_null().to_numpy() for series in frame])
+        self._totals: list[tuple[int, None, str, str]] = []
+        for row in np.flatnonzero(kept)[-_FOOTER_ROWS:].tolist():
+            if header.is_totals(["" if cell is None else str(cell) for cell in frame.row(row)]):
+                kept[row] = False
+                text = as_lines(frame[row])[0]
+                self._totals.append((int(numbers[row]), None, header.TOTALS_REASON, text))
+        self._frame, self._numbers = frame.filter(kept), numbers[kept]
         self.rows_estimate = self._frame.height
 
     def pieces(self) -> Iterator[Frame]:
         """Cut the sheet into pieces of the usual size."""
         size = max(1, min(limits.CHUNK_ROWS, limits.CHUNK_CELLS // len(self.columns)))
         for at in range(0, max(1, self._frame.height), size):
-            yield Frame(self._frame.slice(at, size), self._numbers[at : at + size])
+            totals = self._totals if at + size >= self._frame.height else []
+            yield Frame(self._frame.slice(at, size), self._numbers[at : at + size], totals)
 
     previews = pieces
+
+
+def _show_rounding(series: pl.Series) -> pl.Series:
+    """Spell numbers cut to a spreadsheet's 15 digits as it shows them, so none passes as an id."""
+    if not series.dtype.is_float():
+        return series
+    long = series.filter(series.abs() >= 1e15)
+    if long.is_empty() or (long % 10 != 0).any():
+        return series
+    spelt = [None if x is None else f"{x:.14E}" if abs(x) >= 1e15 else repr(x) for x in series]
+    return pl.Series(series.name, spelt)
 
 
 def _find_table(
