@@ -28,6 +28,9 @@ COMPLETE = "fraud_complete"  # Boolean: every row of this row's batch and day ha
 IN_SAMPLE = "fraud_in_sample"  # Boolean: the model that scored this row learned from it
 WEIGHT = "fraud_weight"  # Float32: how many rows a sampled row stands for
 
+# Names that an input column cannot keep beside ours.
+RESERVED = frozenset({ID, TIME, AMOUNT, CARD, PROBABILITY, FLAGGED, VERDICT, REASONS, MODEL, ROW})
+
 
 def entity(column: str) -> str:
     """Name the UInt64 keyed hash of an entity column, such as a terminal."""

@@ -7,3 +7,11 @@ class FraudbatchError(Exception):
 
 class UsageError(FraudbatchError):
     """The options contradict each other, or one has an impossible value."""
+
+
+class IncompleteError(FraudbatchError):
+    """Some inputs failed. The others went through, as ``result`` records."""
+
+    def __init__(self, message: str, result: object = None) -> None:
+        super().__init__(message)
+        self.result = result

@@ -17,7 +17,7 @@ def event(message: str, *, level: int = logging.INFO, **fields: object) -> None:
 
 
 @contextmanager
-def progress(label: str, rows: int) -> Iterator[Callable[[int], object]]:
+def progress(label: str, rows: int = 0) -> Iterator[Callable[[int], object]]:
     """Give a function that advances a bar by some rows. Quick work shows no bar."""
     if not show_progress.get():
         yield lambda rows: None

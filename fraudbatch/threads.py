@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import polars as pl
@@ -16,14 +17,12 @@ def budget() -> int:
     return pl.thread_pool_size()
 
 
-def map_on(
-    executor: Executor, work: Callable[[T], R], items: Iterable[T], ahead: int
-) -> Iterator[R]:
-    """Yield ``work(item)`` in order, with at most ``ahead`` items begun and not yet yielded."""
+def map_on(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> Iterator[R]:
+    """Yield each item's result in order, with at most ``ahead`` begun and not yet yielded."""
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
-            pending.append(executor.submit(work, item))
+            pending.append(submit(item))
             while pending and (len(pending) >= ahead or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
@@ -36,4 +35,4 @@ def map_on(
 def map_in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield ``work(item)`` in order, computed by the thread budget."""
     with ThreadPoolExecutor(budget()) as pool:
-        yield from map_on(pool, work, items, ahead=budget() + 2)
+        yield from map_on(partial(pool.submit, work), items, ahead=budget() + 2)

@@ -17,6 +17,7 @@ import polars as pl
 from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.files.locations import S3, STREAM, Source, s3
 
+PARTIAL = ".partial"
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^\s*(?:[+-] ?[$€£]?[0-9.,' \u{a0}]*(?:[eE][+-]?[0-9]+)? ?[$€£%]?)\s*$"
@@ -35,11 +36,12 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     """Open a file that takes the place of ``path`` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
+        partial.touch(0o600 if private else 0o666)
         with partial.open("wb") as file:
             yield file
         sync(partial)
@@ -54,8 +56,9 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def write_json(path: Path, value: object) -> None:
-    write_bytes(path, msgspec.json.encode(value))
+def write_json(path: Path, value: object, *, private: bool = False) -> None:
+    with replacing(path, private=private) as file:
+        file.write(msgspec.json.encode(value))
 
 
 def check_destination(destination: str, sources: Sequence[Source]) -> None:

@@ -1,0 +1,3 @@
+from fraudbatch.cli import main
+
+main(prog_name="fraudbatch")

@@ -1,0 +1,135 @@
+"""Build a click command from a function's declared options, and present what it returns."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import click
+import msgspec
+
+import fraudbatch
+from fraudbatch.cli.logging import log_to_stderr
+from fraudbatch.errors import FraudbatchError, IncompleteError, UsageError
+from fraudbatch.settings import Declared, declared, resolve
+
+ALARM_STATUS = 3
+INTERRUPTED_STATUS = 130
+_FILE_LIKE = re.compile(
+    r"[/\\*]|\.(csv|tsv|txt|parquet|pq|xlsx|gz|zst|zip|json|ubj)$", re.IGNORECASE
+)
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Let a repeatable flag take several values at once, as in ``--ignore a b c``."""
+        repeatable = {p.opts[0] for p in self.params if isinstance(p, click.Option) and p.multiple}
+        spread: list[str] = []
+        for arg in args:
+            flag = spread[-2] if len(spread) > 1 else ""
+            if flag in repeatable and not arg.startswith("-"):
+                another = (
+                    re.match(r"[^=/]+=", arg) if flag == "--derive" else not _FILE_LIKE.search(arg)
+                )
+                if another and not Path(arg[:200]).exists():
+                    spread.append(flag)
+            spread.append(arg)
+        return super().parse_args(ctx, spread)
+
+
+def add(
+    group: click.Group,
+    name: str,
+    function: str,
+    options: Any,
+    summary: str,
+    example: str,
+    *arguments: click.Argument,
+) -> None:
+    """Add a command that calls ``fraudbatch.<function>`` with its arguments and the flags given."""
+
+    def call(as_json: bool, **values: Any) -> None:
+        given = {
+            key: value
+            for key, value in values.items()
+            if value not in (None, ()) and value is not False
+        }
+        _present(function, options, given, as_json=as_json)
+
+    entries = sorted(declared(options).values(), key=lambda entry: entry.option.rank)
+    flags = [_flag(entry) for entry in entries if entry.option.flag]
+    as_json = click.Option(
+        ["--json", "as_json"], is_flag=True, help="Print the result as one JSON object."
+    )
+    words = ["fraudbatch", *([] if group.name == "main" else [group.name]), name, example]
+    text = f"{summary}\n\n\b\nExample:\n  {' '.join(filter(None, words))}"
+    group.add_command(
+        _Command(
+            name, callback=call, params=[*arguments, *flags, as_json], help=text, short_help=summary
+        )
+    )
+
+
+def _flag(entry: Declared) -> click.Option:
+    option, kind = entry.option, entry.type
+    details: dict[str, Any] = {"metavar": option.metavar}
+    if kind is bool:
+        details = {"is_flag": True}
+    elif get_origin(kind) is Literal:
+        details = {"type": click.Choice(get_args(kind))}
+    elif get_origin(kind) in (list, dict):
+        details = {
+            "metavar": f"{option.metavar}...",
+            "multiple": True,
+            "callback": _pairs if get_origin(kind) is dict else None,
+        }
+    elif kind in (int, float):
+        details["type"] = kind
+    elif option.metavar in ("DIR", "FILE", "INPUT", "MODEL"):
+        details["type"] = click.Path(allow_dash=True)
+    default = "" if option.default is None else f" Default: {option.default}."
+    return click.Option([entry.flag], help=option.help + default, **details)
+
+
+def _pairs(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str] | None:
+    pairs = [[part.strip() for part in value.partition("=")[::2]] for value in values]
+    if not all(map(all, pairs)):
+        raise click.BadParameter('write it as NAME=SQL, such as "euros=cents / 100".')
+    return dict(pairs) or None
+
+
+def _present(function: str, options: Any, given: dict[str, Any], *, as_json: bool) -> None:
+    piped = given.get("output") == "-"  # Standard output carries the rows, so the summary moves.
+
+    def show(result: Any) -> None:
+        if as_json:
+            click.echo(msgspec.json.encode(result), err=piped)
+        elif lines := result.lines():
+            click.echo(_printable("\n".join(lines)), err=piped)
+
+    try:
+        with log_to_stderr():
+            result = getattr(fraudbatch, function)(**given)
+    except UsageError as error:
+        raise click.UsageError(_printable(str(error)), click.get_current_context()) from None
+    except FraudbatchError as error:
+        if isinstance(error, IncompleteError):
+            show(error.result)
+        elif as_json:
+            show({"error": str(error)})
+        raise click.ClickException(_printable(str(error))) from None
+    except KeyboardInterrupt:
+        click.echo("Stopped. Nothing is half-written; run the command again to finish.", err=True)
+        sys.exit(INTERRUPTED_STATUS)
+    show(result)
+    flags = {key: value for key, value in given.items() if key in declared(options)}
+    if getattr(result, "alarms", None) and resolve(options, flags).get("fail_on_alarm"):
+        sys.exit(ALARM_STATUS)
+
+
+def _printable(text: str) -> str:
+    """Keep text from a file from steering the terminal."""
+    return _CONTROL.sub(" ", text)

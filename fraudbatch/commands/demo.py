@@ -1,0 +1,151 @@
+"""The ``simulate`` and ``demo`` commands, which need no data of the user's."""
+
+import shutil
+from collections.abc import Sequence
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Unpack
+
+import msgspec
+
+from fraudbatch import logs
+from fraudbatch.commands.nightly import run
+from fraudbatch.commands.report import report
+from fraudbatch.commands.retrain import retrain
+from fraudbatch.commands.session import Input, counted, explained, shown
+from fraudbatch.commands.train import train
+from fraudbatch.errors import FraudbatchError
+from fraudbatch.files.writing import write_bytes
+from fraudbatch.options import DemoOptions, SimulateOptions
+from fraudbatch.reporting.text import figure
+from fraudbatch.settings import FILE_NAME, resolve
+from fraudbatch.simulate import Scenario, Simulated, write
+
+STORY = Scenario(days=119, train_days=56, rows_per_day=2000, change_day=70, chargeback_days=2)
+RETRAIN_DAY = 98
+SETTINGS = """\
+# Written by 'fraudbatch demo', which replaces this whole folder each time it runs.
+maturity_days = 10  # The simulated chargebacks come quickly. Real ones take about 60 days.
+settle_seconds = 0
+"""
+
+
+class SimulateResult(Simulated, frozen=True):
+    """The files written."""
+
+    def lines(self) -> list[str]:
+        return [
+            f"{self.rows:,} transactions with {self.frauds:,} frauds: a training file, {counted(len(self.nights), 'night')}, "
+            f"{counted(len(self.verdicts), 'verdict file')} and {counted(len(self.chargebacks), 'chargeback file')}.",
+            f"Files: {shown(Path(self.train).parent)}",
+        ]
+
+
+def simulate(folder: Input, **given: Unpack[SimulateOptions]) -> SimulateResult:
+    """Write made-up transactions: a training file, daily files, verdicts and chargebacks."""
+    options = resolve(SimulateOptions, given)
+    days = options["days"]
+    scenario = Scenario(
+        days,
+        options.get("train_days", (days + 1) // 2),
+        options["rows_per_day"],
+        options["seed"],
+        options.get("change_day"),
+    )
+    with explained():
+        return SimulateResult(
+            **msgspec.structs.asdict(write(scenario, Path(folder), format=options["format"]))
+        )
+
+
+class DemoResult(msgspec.Struct):
+    """The story, step by step, and the report that it ends with."""
+
+    story: list[str]
+    workspace: str
+    html: str | None
+
+    def lines(self) -> list[str]:
+        return [
+            *self.story,
+            f"Look around with: fraudbatch status --workspace {shown(self.workspace)}",
+            f"Report: {shown(self.html or '')}",
+        ]
+
+
+def demo(**given: Unpack[DemoOptions]) -> DemoResult:
+    """Train on made-up data, run nights with feedback, meet a new fraud pattern, and retrain."""
+    workspace = Path(resolve(DemoOptions, given)["workspace"]).absolute()
+    story: list[str] = []
+
+    def tell(text: str) -> None:
+        story.append(f"{len(story) + 1}. {text}")
+
+    def day(number: int) -> date:
+        return STORY.start + timedelta(number)
+
+    def nights(first: int, last: int) -> list[str]:
+        """Deliver files and run, a week at a time. Give the alarms."""
+        alarms = []
+        for end in range(first + 7, last + 1, 7):
+            for name, paths in (
+                ("inbox", files.nights),
+                ("verdicts", files.verdicts),
+                ("chargebacks", files.chargebacks),
+            ):
+                _deliver(paths, workspace / name, before=day(end + (name != "inbox")))
+            alarms += run(workspace=workspace).alarms
+            logs.event("demo", through=str(day(end - 1)))
+        return alarms
+
+    with explained():
+        _clear(workspace)
+        files = write(STORY, workspace / "demo")
+        trained = train(files.train, workspace=workspace)
+        assert trained.expected and STORY.change_day
+        tell(
+            f"Trained {trained.model} on {trained.rows:,} simulated transactions with {trained.frauds:,} frauds. "
+            f"It promises recall {figure(trained.expected.recall)} at precision {figure(trained.expected.precision)}."
+        )
+        calm = nights(STORY.train_days, STORY.change_day)
+        tell(
+            f"Scored {STORY.change_day - STORY.train_days} nights as verdicts and chargebacks came in, with {counted(len(calm), 'alarm')}."
+        )
+        alarms = nights(STORY.change_day, RETRAIN_DAY)
+        tell(
+            f"A new fraud pattern began on {day(STORY.change_day)}. "
+            + (f"The first alarm: {alarms[0]}" if alarms else "No alarm was raised.")
+        )
+        fallen = report(workspace=workspace, since=day(STORY.change_day)).performance
+        tell(
+            f"By {day(RETRAIN_DAY)} the chargebacks showed recall of {figure(fallen.recall)} since then."
+        )
+        gate = retrain(workspace=workspace)
+        tell(f"Retrained. {gate.lines()[0]} {gate.why}")
+        nights(RETRAIN_DAY, STORY.days)
+        final = report(workspace=workspace)
+        after = next(model.performance for model in final.models if model.champion)
+        assert after
+        tell(
+            f"Scored {STORY.days - RETRAIN_DAY} more nights. {gate.champion} has recall {figure(after.recall)} at precision {figure(after.precision)}."
+        )
+    return DemoResult(story, str(workspace), final.html)
+
+
+def _clear(workspace: Path) -> None:
+    """Start afresh, but only ever delete what an earlier demo made."""
+    settings = workspace / FILE_NAME
+    if settings.is_file() and settings.read_bytes() == SETTINGS.encode():
+        shutil.rmtree(workspace)
+    elif workspace.exists() and any(workspace.iterdir()):
+        raise FraudbatchError(
+            f"{workspace} is in use, and the demo needs a folder of its own. Choose another --workspace."
+        )
+    write_bytes(settings, SETTINGS.encode())
+
+
+def _deliver(paths: Sequence[str], folder: Path, before: date) -> None:
+    folder.mkdir(exist_ok=True)
+    for path in map(Path, paths):
+        if path.stem < before.isoformat() and path.exists():
+            path.rename(folder / path.name)

@@ -1,0 +1,224 @@
+"""The ``explain`` command: what was decided about one transaction, and why."""
+
+from datetime import datetime
+from typing import Any, Literal, Unpack
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from fraudbatch import columns as c
+from fraudbatch.clock import show_day, show_time
+from fraudbatch.commands.session import Session, session_for
+from fraudbatch.features import identity
+from fraudbatch.features.encoding import Encoder
+from fraudbatch.files.masking import mask_text
+from fraudbatch.metrics.labels import LABELLED_AT
+from fraudbatch.model.trees.predictor import exact_contributions
+from fraudbatch.options import Common
+from fraudbatch.settings import resolve
+from fraudbatch.workspace.records import INPUTS, REJECTED, Batch, scan
+
+SHOWN_INPUTS = 10
+
+
+class Contribution(msgspec.Struct):
+    """One input's value as it was stored, and its exact SHAP contribution in log-odds."""
+
+    name: str
+    value: float | str | None
+    contribution: float
+
+
+class Decision(msgspec.Struct, kw_only=True):
+    """One stored row. Training data has no model and no decision.
+
+    Attributes:
+        counts: It is in the first batch that scored the transaction.
+        bias: The log-odds before any input's contribution.
+    """
+
+    batch: int
+    input: str
+    time: datetime | None
+    amount: float | None
+    model: str | None = None
+    threshold: float | None = None
+    probability: float | None = None
+    flagged: bool | None = None
+    counts: bool = False
+    pruned: bool = False
+    bias: float | None = None
+    contributions: list[Contribution] = []
+
+    def lines(self) -> list[str]:
+        facts = [
+            self.time and show_time(self.time),
+            self.amount is not None and f"amount {self.amount:,.2f}",
+        ]
+        lines = [", ".join(filter(None, [f"In {self.input} (batch {self.batch})", *facts]))]
+        if self.model is None:
+            return [*lines, "  Training data, so no decision was made."]
+        lines.append(
+            f"  {'Flagged' if self.flagged else 'Not flagged'} by {self.model}: probability "
+            f"{self.probability:.6g}, threshold {self.threshold:.6g}."
+            + ("" if self.counts else " A repeat, which figures leave out.")
+        )
+        if self.pruned:
+            return [*lines, "  Its inputs have been pruned."]
+        lines.append(f"  Contributions in log-odds, from a base of {self.bias:+.3f}:")
+        for part in self.contributions[:SHOWN_INPUTS]:
+            value = (
+                f"{part.value:.7g}" if isinstance(part.value, float) else part.value or "missing"
+            )
+            lines.append(f"  {part.contribution:+8.3f}  {part.name} = {value}")
+        if rest := self.contributions[SHOWN_INPUTS:]:
+            lines.append(
+                f"  {sum(part.contribution for part in rest):+8.3f}  {len(rest)} other inputs, which --json lists"
+            )
+        return lines
+
+
+class GivenLabel(msgspec.Struct):
+    feedback: int
+    input: str
+    fraud: bool
+    chargeback: bool
+    dated: datetime | None
+
+
+class Rejection(msgspec.Struct):
+    batch: int
+    input: str
+    line: int
+    reason: str
+
+
+class ExplainResult(msgspec.Struct, kw_only=True):
+    """All that the workspace knows of one id."""
+
+    id: str
+    status: Literal["scored", "training", "rejected", "never_seen"]
+    decisions: list[Decision]
+    labels: list[GivenLabel]
+    rejections: list[Rejection]
+
+    def lines(self) -> list[str]:
+        lines = [self.id, *(line for decision in self.decisions for line in decision.lines())]
+        lines += [
+            f"Rejected from {r.input} (batch {r.batch}), line {r.line}: {r.reason}"
+            for r in self.rejections
+        ]
+        if self.status == "never_seen":
+            lines.append(
+                "Never seen: no stored batch holds it. Trials, --no-keep runs and withdrawn batches are not searched."
+            )
+        for label in self.labels:
+            kind = "chargeback" if label.chargeback else "fraud" if label.fraud else "genuine"
+            dated = f", dated {show_day(label.dated)}" if label.dated else ""
+            lines.append(f"Label: {kind}, from {label.input} (feedback {label.feedback}){dated}")
+        return lines + ([] if self.labels or not self.decisions else ["No label so far."])
+
+
+def explain(transaction: str | int, **given: Unpack[Common]) -> ExplainResult:
+    """Show the decision on one transaction, its inputs' contributions, and its labels since.
+
+    Args:
+        transaction: Its ``fraud_id``, or its own id.
+    """
+    text = str(transaction).strip()
+    is_it = pl.col(c.ID).is_in([text, identity.FROM_ID + text])
+    with session_for(resolve(Common, given)) as session:
+        workspace = session.workspace
+        batches = workspace.batches()
+        hits = pl.collect_all(
+            scan(batch.paths()).with_row_index(c.ROW).filter(is_it) for batch in batches
+        )
+        rows = [
+            (batch, row)
+            for batch, found in zip(batches, hits, strict=True)
+            for row in found.iter_rows(named=True)
+        ]
+        decisions = [_decision(session, batch, row) for batch, row in rows]
+        first_scored: dict[datetime | None, int] = {}
+        for decision in (decision for decision in decisions if decision.model):
+            decision.counts = (
+                first_scored.setdefault(decision.time, decision.batch) == decision.batch
+            )
+        files = workspace.feedback()
+        labels = [
+            GivenLabel(
+                file.number,
+                file.manifest.source,
+                row[c.LABEL],
+                file.manifest.chargebacks,
+                row[LABELLED_AT],
+            )
+            for file, found in zip(
+                files,
+                pl.collect_all(scan(file.paths()).filter(is_it) for file in files),
+                strict=True,
+            )
+            for row in found.iter_rows(named=True)
+        ]
+        rejections = [] if decisions else [r for batch in batches for r in _rejections(batch, text)]
+    return ExplainResult(
+        id=rows[0][1][c.ID] if rows else mask_text(text),
+        status="scored"
+        if first_scored
+        else "training"
+        if decisions
+        else "rejected"
+        if rejections
+        else "never_seen",
+        decisions=decisions,
+        labels=labels,
+        rejections=rejections,
+    )
+
+
+def _decision(session: Session, batch: Batch, row: dict[str, Any]) -> Decision:
+    stored = batch.manifest
+    decision = Decision(
+        batch=batch.number, input=stored.source, time=row[c.TIME], amount=row[c.AMOUNT], model=stored.model,
+        threshold=stored.threshold, probability=row.get(c.PROBABILITY), flagged=row.get(c.FLAGGED), pruned=batch.pruned,
+    )  # fmt: skip
+    if stored.model and not batch.pruned:
+        model = session.registry.load(stored.model)
+        inputs = scan(batch.paths(INPUTS)).slice(row[c.ROW], 1).collect()
+        *parts, decision.bias = exact_contributions(
+            model.booster, Encoder(model.spec.schema).stored_matrix(inputs)
+        )[0].tolist()
+        values = inputs.fill_nan(None).row(0, named=True)
+        # The shortest digits that give back the stored float32.
+        shown = {
+            name: float(str(np.float32(v))) if isinstance(v, float) else v
+            for name, v in values.items()
+        }
+        found = (
+            Contribution(name, shown[name], part)
+            for name, part in zip(model.spec.schema.names, parts, strict=True)
+        )
+        decision.contributions = sorted(found, key=lambda part: -abs(part.contribution))
+    return decision
+
+
+def _rejections(batch: Batch, text: str) -> list[Rejection]:
+    """Look for the id as a whole cell in the text of a batch's rejected rows."""
+    if not batch.manifest.rejected:
+        return []
+    forms = "|".join(
+        pl.escape_regex(mask_text(form)) for form in {text, text.removeprefix(identity.FROM_ID)}
+    )
+    rejected = pl.scan_csv(batch.folder / REJECTED, infer_schema=False, glob=False)
+    found = (
+        rejected.filter(
+            pl.col("text").str.contains(rf"""(^|[,;|\t])[\s"']*({forms})[\s"]*($|[,;|\t])""")
+        )
+        .head(20)
+        .collect()
+    )
+    return [
+        Rejection(batch.number, batch.manifest.source, int(line), reason)
+        for line, reason in found.select("line", "reason").iter_rows()
+    ]

@@ -1,0 +1,172 @@
+"""The pass before scoring that gives each row its history features."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fraudbatch import columns as c
+from fraudbatch.clock import show_day
+from fraudbatch.commands.intake import Account, Mapper, Opened, span
+from fraudbatch.commands.session import Session
+from fraudbatch.features.history import Features, History, compute
+from fraudbatch.features.preparing import Preparer
+from fraudbatch.files.table import Piece, Reader
+from fraudbatch.workspace.ledger import Ledger
+from fraudbatch.workspace.matching import repeated, shared
+from fraudbatch.workspace.records import ROWS, Batch, BatchManifest, part_path, scan
+from fraudbatch.workspace.store import now
+
+STALE_HISTORY = timedelta(days=2)
+STALE_LABELS = timedelta(days=10)
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where one file's history features are.
+
+    Attributes:
+        offsets: The place in ``features`` at which each piece starts.
+        alarms: Ways in which the history falls short.
+    """
+
+    features: Features
+    offsets: list[int]
+    alarms: list[str] = field(default_factory=list)
+
+
+def read_keys(session: Session, opened: Opened, index: int, mapper: Mapper) -> Batch:
+    """Put a file's ids, times, amounts and keys in a scratch batch."""
+    work = partial(_keys, opened.reader, opened.preparer, session.workspace.secret)
+    return scratch_batch(session, index, mapper(work, opened.table.pieces(opened.reader)))
+
+
+def _keys(reader: Reader, preparer: Preparer, secret: str, piece: Piece) -> pl.DataFrame:
+    return preparer.rows(reader.read(piece).values, secret)
+
+
+def scratch_batch(session: Session, index: int, parts: Iterable[pl.DataFrame]) -> Batch:
+    """Make rows that are not stored yet look like a batch, numbered clear of the real ones."""
+    folder = session.stage()
+    (folder / ROWS).mkdir()
+    account = Account("", lambda: folder)
+    for part, rows in enumerate(parts):
+        rows.write_parquet(
+            part_path(folder, ROWS, part), compression="uncompressed", statistics=False
+        )
+        account.add(len(rows), pl.DataFrame(), span(rows[c.TIME]))
+    manifest = BatchManifest(
+        "", "", "", now(), account.parts, [], {}, account.first, account.last, 0, []
+    )
+    return Batch(2**31 + index, folder, manifest)
+
+
+def without_repeats(files: Sequence[Batch], scratch: Path) -> list[Batch]:
+    """Pick the files that can share one pass: those that repeat no transaction of an earlier one."""
+    together: list[Batch] = []
+    for file in files:
+        if not any(map(len, shared(file, together, scratch))):
+            together.append(file)
+    return together
+
+
+def place(
+    session: Session, history: History, files: Sequence[Batch], mapper: Mapper | None
+) -> dict[int, Placed]:
+    """Compute features for files that see each other's rows, and the stored rows before them."""
+    workspace, scratch = session.workspace, session.stage()
+    first = min(filter(None, (file.manifest.first for file in files)), default=None)
+    last = max(filter(None, (file.manifest.last for file in files)), default=None)
+    stored = [
+        batch
+        for batch in workspace.batches()
+        if first and batch.manifest.first and batch.overlaps(first - history.lookback, last)
+    ]
+    # Labels may have come before their transactions, so tonight's rows are matched too.
+    feedback = workspace.feedback() if history.labels else []
+    ledger = Ledger.match([*stored, *files], feedback, scratch)
+    numbers = {batch.number for batch in stored}
+    dropped = {batch.number: repeated(batch, numbers) for batch in stored if batch.manifest.repeats}
+    sizes = {batch.number: batch.rows for batch in stored}
+    for pairs in (frame for file in files for frame in shared(file, stored, scratch)):
+        for (number,), again in pairs.partition_by(c.BATCH, as_dict=True).items():
+            dropped.setdefault(number, np.zeros(sizes[number], bool))[
+                again["stored_row"].to_numpy()
+            ] = True
+    past = (
+        pl.concat(keyed_rows(history, ledger, b, dropped.get(b.number)) for b in stored)
+        if stored
+        else None
+    )
+    rows = pl.concat(keyed_rows(history, ledger, file) for file in files)
+    features = compute(history, rows, past, scratch=scratch, map_tasks=mapper)
+
+    placed, start = {}, 0
+    for file in files:
+        offsets = list(accumulate(file.manifest.parts, initial=start))
+        earlier = [*stored, *(other for other in files if other is not file)]
+        placed[file.number] = Placed(
+            features, offsets, _shortfalls(session, history, file, earlier)
+        )
+        start = offsets[-1]
+    return placed
+
+
+def keyed_rows(
+    history: History, ledger: Ledger, batch: Batch, dropped: np.ndarray | None = None
+) -> pl.LazyFrame:
+    """Scan a batch in the form that history takes, less the rows marked as dropped."""
+    types = {c.TIME: pl.Datetime("us"), c.AMOUNT: pl.Float64()} | {
+        key.column: pl.UInt64() for key in history.keys
+    }
+    rows = scan(batch.paths(), types).with_row_index(c.ROW)
+    if dropped is not None:
+        rows = rows.filter(~pl.lit(pl.Series(dropped)).gather(pl.col(c.ROW)))
+    frauds = ledger.known_frauds(batch).lazy().with_columns(pl.lit(True).alias(c.LABEL))
+    known = pl.when(c.LABEL).then(
+        pl.coalesce(c.KNOWN, pl.col(c.TIME) + (history.delay or timedelta()))
+    )
+    return rows.join(frauds, on=c.ROW, how="left", maintain_order="left").select(
+        *types, known.alias(c.KNOWN)
+    )
+
+
+def _shortfalls(
+    session: Session, history: History, file: Batch, others: Sequence[Batch]
+) -> list[str]:
+    first = file.manifest.first
+    if first is None:
+        return []
+    alarms = []
+    keys = {key.column for key in history.keys}
+    before = [
+        b.manifest.last
+        for b in others
+        if b.manifest.first
+        and b.manifest.last
+        and b.manifest.first <= first
+        and keys <= set(b.manifest.columns or keys)
+    ]
+    if not before:
+        alarms.append(
+            f"History is missing: no stored transactions come before {show_day(first)}, so scores "
+            "will be worse. Score the weeks before it first."
+        )
+    elif first - max(before) > STALE_HISTORY:
+        alarms.append(
+            f"History is stale: it stops on {show_day(max(before))} and this file starts on "
+            f"{show_day(first)}, so scores will be worse. Score the files in between."
+        )
+    latest = max((f.manifest.loaded_at for f in session.workspace.feedback()), default=None)
+    if history.labels and (latest is None or first - latest > STALE_LABELS):
+        since = f"since {show_day(latest)}" if latest else "at all"
+        alarms.append(
+            f"Labels are stale: none have come {since}, and this model relies on known frauds, so "
+            "scores will be worse. Load them with 'fraudbatch feedback'."
+        )
+    return alarms

@@ -1,0 +1,110 @@
+"""What scoring reports, for one file and for a run."""
+
+from typing import Literal
+
+import msgspec
+
+from fraudbatch.commands.session import counted, shown
+from fraudbatch.metrics.drift import Drift
+
+LISTED = 10
+
+
+class BatchResult(msgspec.Struct, kw_only=True):
+    """One input file. ``rows`` is always ``scored + rejected``.
+
+    Attributes:
+        batch: Its number in the workspace, or None if its rows were not stored.
+        drift_why: Why ``drift`` is None.
+        retry: The failure lay with the disk or the network, not the file.
+    """
+
+    input: str
+    status: Literal["scored", "skipped", "failed"]
+    batch: int | None = None
+    rows: int = 0
+    scored: int = 0
+    flagged: int = 0
+    rejected: int = 0
+    repeats: int = 0
+    flagged_file: str | None = None
+    rejected_file: str | None = None
+    drift: Drift | None = None
+    drift_why: str | None = None
+    alarms: list[str] = []
+    notes: list[str] = []
+    error: str | None = None
+    retry: bool = False
+
+    def line(self) -> str:
+        if self.status == "failed":
+            return f"{self.input}: failed"
+        rejected = f", {self.rejected:,} rejected" if self.rejected else ""
+        stored = (
+            f" (batch {self.batch}{', scored before' if self.status == 'skipped' else ''})"
+            if self.batch
+            else ""
+        )
+        return f"{self.input}: {self.flagged:,} of {counted(self.scored, 'row')} flagged{rejected}{stored}"
+
+
+class ScoreResult(msgspec.Struct, kw_only=True):
+    """A run of ``score``. The totals include skipped files, since their rows are in the output.
+
+    Attributes:
+        threshold: None with ``--top``.
+        trial: The rows were not stored, because the champion's own decisions were not asked for.
+        engine: The predictor that ran, or None if every file was skipped.
+    """
+
+    model: str
+    threshold: float | None
+    trial: bool
+    engine: str | None
+    rows: int
+    scored: int
+    flagged: int
+    rejected: int
+    batches: list[BatchResult]
+    alarms: list[str]
+    notes: list[str]
+
+    @property
+    def errors(self) -> list[str]:
+        return [batch.error for batch in self.batches if batch.error]
+
+    def lines(self) -> list[str]:
+        done = [batch for batch in self.batches if batch.status != "failed"]
+        if not done:
+            return []
+        rule = "its top rows" if self.threshold is None else f"threshold {self.threshold:.4g}"
+        lines = [f"Model {self.model}, {rule}", *(batch.line() for batch in self.batches[:LISTED])]
+        if len(self.batches) > 1:
+            rejected = f", {self.rejected:,} rejected" if self.rejected else ""
+            lines.append(
+                f"In all: {self.flagged:,} of {self.scored:,} rows flagged in {counted(len(done), 'file')}{rejected}"
+            )
+        lines += messages(self.alarms, self.notes)
+        for title, paths in (
+            ("Rejected rows", [batch.rejected_file for batch in done]),
+            ("Flagged rows", [batch.flagged_file for batch in done]),
+        ):
+            if files := [path for path in dict.fromkeys(paths) if path]:
+                more = f" and {len(files) - 1:,} more beside it" if len(files) > 1 else ""
+                lines.append(
+                    f"{title}: {'standard output' if files[0] == '-' else shown(files[0])}{more}"
+                )
+        return lines
+
+
+def messages(alarms: list[str], notes: list[str]) -> list[str]:
+    more = (
+        [f"ALARM: and {len(alarms) - LISTED:,} more, which --json lists"]
+        if len(alarms) > LISTED
+        else []
+    )
+    return [
+        *(f"ALARM: {text}" for text in alarms[:LISTED]),
+        *more,
+        *(f"Note: {text}" for text in notes[:LISTED]),
+    ]

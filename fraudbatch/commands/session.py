@@ -1,0 +1,113 @@
+"""What every command starts from: its workspace, a scratch folder, and errors fit for users."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+import xxhash
+
+from fraudbatch.errors import FraudbatchError, UsageError
+from fraudbatch.files.kinds import ReadOptions
+from fraudbatch.files.locations import Source, find
+from fraudbatch.files.masking import mask_text
+from fraudbatch.options import Common
+from fraudbatch.workspace.registry import Registry
+from fraudbatch.workspace.store import Workspace
+
+Input = str | os.PathLike[str]
+Inputs = Input | Iterable[Input]
+
+
+class Session:
+    """One command's hold on a workspace. Nothing is created until something is written."""
+
+    def __init__(self, workspace: Workspace, cleanup: ExitStack) -> None:
+        self.workspace = workspace
+        self.registry = Registry(workspace)
+        self.cleanup = cleanup
+
+    @cached_property
+    def scratch(self) -> Path:
+        return self.cleanup.enter_context(self.workspace.scratch())
+
+    def stage(self) -> Path:
+        """Make an empty folder, which is deleted unless it is committed."""
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def lock(self) -> None:
+        """Be the workspace's only writer from now until the command ends."""
+        self.cleanup.enter_context(self.workspace.locked())
+
+    def rereadable(self, inputs: Inputs) -> list[Source]:
+        """Find the inputs, and copy standard input to disk if it is among them."""
+        return [s.spooled(self.scratch) if s.is_stream else s for s in sources_of(inputs)]
+
+
+@contextmanager
+def session_for(options: Common) -> Iterator[Session]:
+    with explained(), ExitStack() as cleanup:
+        workspace = Workspace(options["workspace"])
+        try:
+            yield Session(workspace, cleanup)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, FileNotFoundError):
+            workspace.verify()
+            raise
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn the failures that a user can mend into messages."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        raise FraudbatchError(
+            f"{mask_text(str(error.strerror or error))}{where}. Stored work is intact. Check "
+            "the free space, the permissions or the connection, and run the command again."
+        ) from error
+    except pl.exceptions.PolarsError as error:
+        raise FraudbatchError(mask_text(str(error).splitlines()[0])) from error
+
+
+def about(source: Source, error: FraudbatchError) -> str:
+    """Word an error so that it names its file."""
+    return str(error) if Path(source.name).name in str(error) else f"{source.name}: {error}"
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """Tell whether an error came from the disk or the network, so that another try may succeed."""
+    return error is not None and (isinstance(error, OSError) or is_passing(error.__context__))
+
+
+def sources_of(inputs: Inputs) -> list[Source]:
+    sources = find([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+    if not sources:
+        raise UsageError("Give at least one input file.")
+    return sources
+
+
+def read_options(options: Mapping[str, Any]) -> ReadOptions:
+    return ReadOptions(**{field.name: options.get(field.name) for field in fields(ReadOptions)})
+
+
+def digest(*parts: object) -> str:
+    """Name a set of options or inputs, to recognise work that has been done before."""
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode(parts, order="deterministic"))
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def shown(path: str | Path) -> str:
+    """Shorten a path that lies below the working folder."""
+    return str(path).removeprefix(f"{Path.cwd()}{os.sep}")

@@ -1,0 +1,98 @@
+"""The ``status`` command."""
+
+from pathlib import Path
+from typing import Unpack
+
+import msgspec
+
+from fraudbatch.commands.prune import disk_use, megabytes
+from fraudbatch.commands.report import recent_since, summary_of
+from fraudbatch.commands.results import messages
+from fraudbatch.commands.session import counted, session_for, shown
+from fraudbatch.metrics.performance import Coverage
+from fraudbatch.options import StatusOptions
+from fraudbatch.settings import resolve
+from fraudbatch.workspace.runs import RunRecord, Runs
+
+LISTED = 5
+
+
+class Stored(msgspec.Struct):
+    """A batch or a feedback file, by the number that ``withdraw`` takes."""
+
+    number: int
+    kind: str
+    input: str
+    rows: int
+
+
+class StatusResult(msgspec.Struct, kw_only=True):
+    """The state of a workspace. Rows, coverage and alarms are those of the last ``report_days``."""
+
+    workspace: str
+    champion: str | None = None
+    last_run: RunRecord | None = None
+    rows: int = 0
+    flagged: int = 0
+    coverage: Coverage | None = None
+    latest: list[Stored] = []
+    disk_bytes: dict[str, int] = {}
+    alarms: list[str] = []
+
+    def lines(self) -> list[str]:
+        run, seen = self.last_run, self.coverage
+        parts = ", ".join(
+            f"{name} {megabytes(size)}" for name, size in self.disk_bytes.items() if size >= 1e5
+        )
+        facts = {
+            "Workspace": shown(self.workspace),
+            "Champion": self.champion or "none; make one with 'fraudbatch train FILE'",
+            "Last run": f"{run.started:%Y-%m-%d %H:%M} UTC, {'failed' if run.errors else 'done'} in {run.seconds:.1f} s"
+            if run
+            else "never",
+            "Labels": seen
+            and f"{seen.labelled:,} of {counted(self.rows, 'recent row')} labelled, {seen.settled:,} settled; {seen.reviewed:,} of {self.flagged:,} flagged rows reviewed",
+            "Disk": megabytes(sum(self.disk_bytes.values())) + (f" ({parts})" if parts else ""),
+        }
+        lines = [f"{title:<11}{text}" for title, text in facts.items() if text]
+        lines += [
+            f"{'' if index else 'Latest':<11}{s.kind} {s.number}: {Path(s.input).name}, {counted(s.rows, 'row')}"
+            for index, s in enumerate(self.latest[:LISTED])
+        ]
+        return lines + (messages(self.alarms, []) or ["No open alarms."])
+
+
+def status(**given: Unpack[StatusOptions]) -> StatusResult:
+    """Show the champion, the last run, label coverage, open alarms and disk use."""
+    options = resolve(StatusOptions, given)
+    with session_for(options) as session:
+        workspace = session.workspace
+        if not workspace.exists:
+            return StatusResult(workspace=str(workspace.root))
+        run = Runs(workspace).last()
+        summary = summary_of(session, options, recent_since(session, options["report_days"]))
+        stored = [Stored(b.number, "batch", b.manifest.source, b.rows) for b in workspace.batches()]
+        stored += [
+            Stored(f.number, "feedback", f.manifest.source, f.labels) for f in workspace.feedback()
+        ]
+        from_run = run.errors + run.alarms if run else []
+        # The run and the report word a batch's alarm alike, but for what comes before the colon.
+        fresh = [
+            alarm
+            for alarm in summary.alarms
+            if not any(text.endswith(alarm.partition(": ")[2] or alarm) for text in from_run)
+        ]
+        return StatusResult(
+            workspace=str(workspace.root),
+            champion=session.registry.champion(),
+            last_run=run,
+            rows=summary.performance.rows,
+            flagged=summary.performance.flagged,
+            coverage=summary.performance.coverage,
+            latest=sorted(stored, key=lambda item: -item.number)[:30],
+            disk_bytes={
+                name: disk_use(workspace.root / name)
+                for name in ("batches", "feedback", "models", "output", "review", "reports", "runs")
+            },
+            alarms=from_run + fresh,
+        )

@@ -1,0 +1,90 @@
+"""The ``train`` command."""
+
+from typing import Unpack
+
+import msgspec
+
+from fraudbatch.commands import planning, training_data
+from fraudbatch.commands.intake import publish_rejected
+from fraudbatch.commands.learning import learn, policy_of, store_model
+from fraudbatch.commands.models import ModelResult
+from fraudbatch.commands.results import messages
+from fraudbatch.commands.session import Inputs, session_for
+from fraudbatch.features.roles import ColumnUse
+from fraudbatch.model.bundle import Origin
+from fraudbatch.model.policy import Policy
+from fraudbatch.options import TrainOptions
+from fraudbatch.settings import resolve
+
+
+class TrainResult(ModelResult, kw_only=True):
+    """A new model, and what became of each column. With ``dry_run`` there is no model."""
+
+    columns: list[ColumnUse]
+    rows: int = 0
+    frauds: int = 0
+    rejected: int = 0
+    rejected_file: str | None = None
+
+    def lines(self) -> list[str]:
+        lines = _column_lines(self.columns)
+        if self.model is None:
+            return [*lines, *messages([], self.notes), "Dry run: nothing was trained or stored."]
+        lines.append(f"Learned from {self.rows:,} rows with {self.frauds:,} frauds.")
+        if self.rejected_file:
+            lines.append(f"Rejected {self.rejected:,} rows: {self.rejected_file}")
+        return lines + super().lines()
+
+
+def train(inputs: Inputs, **given: Unpack[TrainOptions]) -> TrainResult:
+    """Train a model on labelled transactions. The first becomes the champion."""
+    options = resolve(TrainOptions, given)
+    policy = policy_of(options, Policy())
+    with session_for(options) as session:
+        sources = session.rereadable(inputs)
+        plan = planning.plan(session, sources, options)
+        if options.get("dry_run"):
+            return TrainResult(features=plan.schema.names, columns=plan.uses, notes=plan.notes)
+        session.lock()
+        data = training_data.stage(session, sources, plan.schema, options)
+        lessons, manifest = data.lessons, data.batch.manifest
+        origin = Origin("trained", (manifest.source,), span=lessons.span, fit_from=data.fit_from)
+        trained = learn(lessons, data.schema, policy, origin, options, plan.unchecked(data.schema))
+        (own,) = lessons.learned()
+
+        batch = data.commit(session)
+        model = trained.model.with_origin(
+            learned=(msgspec.structs.replace(own, batch=batch.number),)
+        )
+        model = store_model(session, model, trained.card)
+        session.registry.promote_if_first(model.version)
+        return TrainResult.of(
+            session,
+            model,
+            columns=plan.uses,
+            rows=lessons.rows,
+            frauds=lessons.frauds,
+            rejected=manifest.rejected,
+            rejected_file=publish_rejected(
+                session.workspace, batch.folder, manifest.source, batch.number
+            ),
+            alarms=data.alarms,
+            notes=plan.notes + data.notes,
+        )
+
+
+def _column_lines(uses: list[ColumnUse]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for use in sorted(uses, key=lambda use: use.role == "ignored"):
+        if use.role:
+            groups.setdefault(use.role, []).append(
+                use.column + (f" ({use.why})" if use.why else "")
+            )
+    for use in uses:
+        if use.input:
+            groups.setdefault(f"{use.input} inputs", []).append(use.column)
+    return [f"{title + ':':<17}{_some(names)}" for title, names in groups.items()]
+
+
+def _some(names: list[str], most: int = 40) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

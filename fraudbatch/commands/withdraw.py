@@ -1,0 +1,80 @@
+"""The ``withdraw`` command: take a wrong batch or feedback file out of use, and keep the record."""
+
+from pathlib import Path
+from typing import Unpack
+
+import msgspec
+
+from fraudbatch.commands.results import messages
+from fraudbatch.commands.session import Input, Session, session_for
+from fraudbatch.errors import FraudbatchError
+from fraudbatch.files.locations import matching
+from fraudbatch.options import Common
+from fraudbatch.settings import resolve
+from fraudbatch.workspace.records import Batch, Feedback
+from fraudbatch.workspace.store import Withdrawal, now, user
+
+
+class WithdrawResult(msgspec.Struct):
+    """What was taken out of history, figures and training."""
+
+    withdrawn: list[Withdrawal]
+    notes: list[str]
+
+    def lines(self) -> list[str]:
+        lines = [
+            f"Withdrew {w.kind} {w.number}. It no longer counts in history, figures or training."
+            for w in self.withdrawn
+        ]
+        return lines + messages([], self.notes)
+
+
+def withdraw(what: Input | int, **given: Unpack[Common]) -> WithdrawResult:
+    """Withdraw a batch or feedback file, by its number or by the file itself."""
+    with session_for(resolve(Common, given)) as session:
+        workspace, notes, done = session.workspace, [], []
+        if workspace.exists:
+            session.lock()
+        # A number needs no manifest, so that a damaged folder can be withdrawn.
+        for number in [int(str(what))] if str(what).isdecimal() else _numbers(session, str(what)):
+            if not (kind := workspace.kind_of(number)):
+                raise FraudbatchError(
+                    f"There is no batch or feedback {number}. 'fraudbatch status' lists the latest."
+                )
+            if number in workspace.withdrawn():
+                notes.append(f"{kind.capitalize()} {number} was withdrawn before.")
+                continue
+            done.append(Withdrawal(number, kind, user(), now()))
+            workspace.withdraw(done[-1])
+        champion = session.registry.champion()
+        learned = (
+            {rows.batch for rows in session.registry.spec(champion).origin.learned}
+            if champion
+            else set()
+        )
+        if learned & {withdrawal.number for withdrawal in done}:
+            notes.append(
+                f"The champion, {champion}, learned from these rows. Train or roll back to be rid of them."
+            )
+    return WithdrawResult(done, notes)
+
+
+def _numbers(session: Session, file: str) -> list[int]:
+    """Find what was stored from a file: by its content or, if that has changed, by its name."""
+    stored: list[Batch | Feedback] = [*session.workspace.batches(), *session.workspace.feedback()]
+    contents = {source.digest() for source in matching(file)}
+    found = [record for record in stored if record.manifest.content in contents]
+    if not found:
+        found = [
+            record for record in stored if Path(record.manifest.source).name == Path(file).name
+        ]
+        if len({record.manifest.content for record in found}) > 1:
+            numbers = ", ".join(str(record.number) for record in found)
+            raise FraudbatchError(
+                f"Several different files were loaded as {Path(file).name}. Give a number: {numbers}."
+            )
+    if not found:
+        raise FraudbatchError(
+            f"Nothing in use was loaded from {file}. 'fraudbatch status' lists the latest files."
+        )
+    return [record.number for record in found]

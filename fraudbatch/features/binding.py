@@ -1,0 +1,127 @@
+"""Tie the columns that a model names to those that one file has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from fraudbatch.features import derive
+from fraudbatch.features.schema import Derive, maker
+from fraudbatch.files.kinds import Kind, Need, ReadOptions, convert, fold
+from fraudbatch.files.table import Table
+
+
+@dataclass(frozen=True)
+class Read:
+    """A column that the reader supplies."""
+
+    alias: str
+
+    def __call__(self, values: pl.DataFrame) -> pl.Series:
+        return values.get_column(self.alias)
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A column made from others."""
+
+    name: str
+    sql: str
+    parts: Mapping[str, "Read | Computed"]
+    kind: Kind
+    options: ReadOptions
+
+    def __call__(self, values: pl.DataFrame) -> pl.Series:
+        parts = {name: part(values) for name, part in self.parts.items()}
+        result = derive.evaluate(self.sql, parts, len(values))
+        return convert(result.alias(self.name), self.kind, self.options)
+
+
+Column = Read | Computed
+
+
+class Binder:
+    """Collects what must be read from a file, as columns are asked for."""
+
+    def __init__(
+        self, derives: Sequence[Derive], options: ReadOptions, needs: dict[str, Need]
+    ) -> None:
+        self.derives = derives
+        self.options = options
+        self.needs = needs
+
+    def column(self, name: str, kind: Kind, *, unscaled: bool = False) -> Column:
+        """Give a function from a chunk's values to this column."""
+        return self._bind(name, kind, [d for d in self.derives if not (unscaled and d.scales)])
+
+    def _bind(self, name: str, kind: Kind, derives: Sequence[Derive]) -> Column:
+        index = maker(name, derives)
+        if index is None:
+            alias = f"{kind}:{fold(name)}"
+            self.needs.setdefault(alias, Need(name, kind))
+            return Read(alias)
+        made, earlier = derives[index], derives[:index]
+        if derive.parse(made.sql).meta.is_column():  # A new name: read it as what is wanted.
+            return self._bind(next(iter(made.reads)), kind, earlier)
+        parts = {root: self._bind(root, read, earlier) for root, read in made.reads.items()}
+        return Computed(made.name, made.sql, parts, kind, self.options)
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A file's leading rows with the derived columns added, for choosing roles."""
+
+    sample: pl.DataFrame
+    kinds: dict[str, Kind]
+    derives: tuple[Derive, ...]
+    options: ReadOptions
+
+    @classmethod
+    def of(cls, table: Table, formulas: Mapping[str, str], options: ReadOptions) -> "Preview":
+        sample, kinds, derives = table.sample(), dict(table.kinds()), []
+        for name, sql in formulas.items():
+            present = {fold(column): column for column in kinds}
+            roots = derive.parse(sql).meta.root_names()
+            if fold(name) in present and any(fold(root) not in present for root in roots):
+                continue  # A mapping for a renamed column, and this file has the old name.
+            name = present.get(fold(name), name)
+            made, values = derive.define(name, sql, sample, kinds, options)
+            derives.append(made)
+            sample = sample.with_columns(values)
+            kinds[name] = _kind_of(values, options)
+        return cls(sample, kinds, tuple(derives), options)
+
+    def find(self, name: str) -> str | None:
+        return next((column for column in self.kinds if fold(column) == fold(name)), None)
+
+    def values(self, name: str, kind: Kind | None = None) -> pl.Series:
+        return derive.convert_sample(self.sample[name], kind or self.kinds[name], self.options)
+
+
+def _kind_of(values: pl.Series, options: ReadOptions) -> Kind:
+    if values.dtype.is_numeric() or values.dtype == pl.Null:
+        return "number"
+    if values.dtype == pl.Boolean:
+        return "flag"
+    if values.dtype.is_temporal() or values.str.contains(r"^\d{4}-\d\d?-\d\d?").all():
+        return "time"
+    return "text"
+
+
+def applicable(
+    table: Table, formulas: Mapping[str, str], saved: Sequence[Derive]
+) -> dict[str, str]:
+    """Pick the settings' derives that bring this file to the form that a model was made for.
+
+    Those saved with the model are left out, or they would apply twice. So are those that name
+    columns which the file lacks: they are meant for other files.
+    """
+    already = {(fold(made.name), made.sql) for made in saved}
+    present = {fold(column) for column in table.columns}
+    usable = {}
+    for name, sql in formulas.items():
+        roots = map(fold, derive.parse(sql).meta.root_names())
+        if (fold(name), sql) not in already and present.issuperset(roots):
+            usable[name] = sql
+            present.add(fold(name))
+    return usable

@@ -1,0 +1,99 @@
+"""Users' SQL expressions, for derived columns and for filters."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from functools import cache
+
+import polars as pl
+
+from fraudbatch.errors import FraudbatchError
+from fraudbatch.features.schema import Derive
+from fraudbatch.files.kinds import Kind, Need, ReadOptions, convert, find_styles, fold
+from fraudbatch.files.kinds import parse as parse_cells
+from fraudbatch.files.masking import mask_text
+from fraudbatch.files.styles import Style
+
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_JOINS_TEXT = re.compile(r"\|\||concat|[lr]pad|\b(varchar|text|string)\b", re.IGNORECASE)
+
+
+@cache
+def parse(sql: str) -> pl.Expr:
+    # Polars opens the files that a subquery names while it parses, so look before it does.
+    if re.search(r"\b(select|read_\w+\s*\()", _QUOTED.sub("", sql), re.IGNORECASE) or re.search(
+        r"--|/\*|\$|\\|`", _QUOTED.sub("", sql)
+    ):
+        raise FraudbatchError(f"{sql!r} holds a subquery or a comment. Use one row's columns only.")
+    try:
+        return pl.sql_expr(sql)
+    except pl.exceptions.PolarsError as error:
+        raise FraudbatchError(
+            f"{sql!r} is not a SQL expression: {_first_line(error)}. Put text in 'single quotes', "
+            'and a column name with spaces in "double quotes".'
+        ) from None
+
+
+def evaluate(sql: str, values: Mapping[str, pl.Series], rows: int) -> pl.Series:
+    """Compute an expression. Numbers are all float64, so that every file format agrees."""
+    typed = {
+        name: series.cast(pl.Float64).fill_nan(None) if series.dtype.is_numeric() else series
+        for name, series in values.items()
+    }
+    frame = pl.DataFrame(typed, height=rows)
+    expression = parse(sql)
+    try:
+        if not expression.meta.is_row_separable(schema=frame.schema):
+            raise FraudbatchError(
+                f"{sql!r} looks at other rows, so its result would depend on the file. Write in "
+                "the number that you mean, such as the mean from training."
+            )
+        result = frame.with_columns(expression.alias("fraud_result"))["fraud_result"]
+    except pl.exceptions.PolarsError as error:
+        raise FraudbatchError(f"Cannot compute {sql!r}: {_first_line(error)}.") from None
+    if result.dtype.is_float() or result.dtype.is_decimal():
+        result = result.cast(pl.Float64)
+        # Division by zero is ordinary in a ratio, and means that the ratio is unknown.
+        return result.set(~result.cast(pl.Float32).is_finite().fill_null(True), None)
+    return result
+
+
+def define(
+    name: str, sql: str, sample: pl.DataFrame, kinds: Mapping[str, Kind], options: ReadOptions
+) -> tuple[Derive, pl.Series]:
+    """Settle how to read the columns that an expression names, and try it on a sample."""
+    spelling = {fold(column): column for column in kinds}
+    reads: dict[str, Kind] = {}
+    values: dict[str, pl.Series] = {}
+    for root in parse(sql).meta.root_names():
+        column = spelling.get(fold(root))
+        if column is None:
+            close = difflib.get_close_matches(root, kinds, n=1, cutoff=0.4)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise FraudbatchError(f"{sql!r} names {root!r}, which is not a column.{hint}")
+        reads[root] = kinds[column]
+        values[root] = convert_sample(sample[column], reads[root], options)
+        if reads[root] == "number" and _JOINS_TEXT.search(sql) and is_whole(values[root]):
+            # Parts of a key or a date are joined as "2002", not "2002.0".
+            reads[root] = "text"
+            values[root] = convert(sample[column], "text", options)
+    return Derive(name, sql, reads), evaluate(sql, values, len(sample)).alias(name)
+
+
+def convert_sample(values: pl.Series, kind: Kind, options: ReadOptions) -> pl.Series:
+    """Convert sampled values, to judge a column by. The reader deals with bad or doubtful ones."""
+    need = Need(values.name, kind)
+    try:
+        style = find_styles([need], [values.to_frame()], options, points=True)[need]
+    except FraudbatchError:
+        style = Style(decimal=".", order="dmy")
+    return parse_cells(values, kind, style)[0]
+
+
+def is_whole(values: pl.Series) -> bool:
+    numbers = values.cast(pl.Float64).drop_nans()
+    return bool((numbers == numbers.floor()).all())
+
+
+def _first_line(error: Exception) -> str:
+    return mask_text(str(error).splitlines()[0].rstrip("."))

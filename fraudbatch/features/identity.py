@@ -1,0 +1,66 @@
+"""Names for transactions, and stand-ins for card and entity keys. Both are stored, so neither
+may ever change with the file format, the machine or a library's version."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+import polars_hash
+
+from fraudbatch import columns
+from fraudbatch.features.encoding import plain_text
+
+FROM_ID = "t_"
+FROM_ROW = "r_"
+ROW_HASH = r"^r_[0-9a-f]{32}$"
+_NAN_BITS = 0x7FC00000
+
+
+def from_ids(ids: pl.Series) -> pl.Series:
+    """Prefix ids, so that no spreadsheet takes them for numbers."""
+    return pl.select((FROM_ID + pl.lit(ids).cast(pl.String)).alias(columns.ID)).to_series()
+
+
+def from_rows(values: Sequence[pl.Series]) -> pl.Series:
+    """Hash each row with XXH3-128.
+
+    The bytes hashed are each value in turn, little-endian: a number as float32, which CSV and
+    Parquet agree on; a time as microseconds; text as the XXH3-64 of its plain form.
+    """
+    import pyarrow as pa
+
+    words = np.concatenate([_words(series) for series in values])
+    rows = np.ascontiguousarray(words.T)
+    packed = pa.Array.from_buffers(pa.binary(4 * len(words)), len(rows), [None, pa.py_buffer(rows)])
+    digest = polars_hash.col("row").nchash.xxh3_128(return_binary=True, byte_order="big")
+    named = (FROM_ROW + digest.bin.encode("hex")).alias(columns.ID)
+    return pl.DataFrame({"row": pl.Series(packed)}).select(named).to_series()
+
+
+def _words(values: pl.Series) -> np.ndarray:
+    """Give a column as 32-bit words, one row of the result for each word of a value."""
+    if values.dtype == pl.String:
+        text = plain_text(values).fill_null("").to_frame("text")
+        wide = text.select(polars_hash.col("text").nchash.xxh3_64()).to_series()
+    elif values.dtype == pl.Datetime:
+        wide = values.to_physical().fill_null(np.iinfo(np.int64).min)
+    else:
+        numbers = values.cast(pl.Float32).to_numpy() + np.float32(0)  # Adding turns -0 into 0.
+        bits = numbers.view("<u4")
+        bits[np.isnan(numbers)] = _NAN_BITS
+        return bits[np.newaxis]
+    return wide.to_numpy().view("<u4").reshape(-1, 2).T
+
+
+def keyed_hashes(keys: pl.Series, secret: str) -> pl.Series:
+    """Give the first 64 bits of each key's HMAC-SHA256. Case and spaces do not count."""
+    # A card is the same card whether or not its digits are written in groups.
+    text = pl.col("key").str.to_lowercase().str.replace_all(" ", "", literal=True)
+    distinct = keys.drop_nulls().unique()
+    digest = polars_hash.col("key").chash.hmac_sha256(key=secret)
+    hashes = (
+        distinct.to_frame("key")
+        .select(text)
+        .select(digest.str.slice(0, 16).str.to_integer(base=16, dtype=pl.UInt64))
+    )
+    return keys.replace_strict(distinct, hashes.to_series(), default=None, return_dtype=pl.UInt64)

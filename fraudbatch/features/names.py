@@ -1,0 +1,89 @@
+"""What a column's name says about it. Patterns match lower-case words joined by underscores."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_OF = r"(?:(?:tx|txn|trx|trans|transaction|payment|order|event|purchase|auth|authorization)_?)"
+_WHEN = r"(?:date_?time|time_?stamp|date|time|ts|dt|at|on)"
+
+# In each list an earlier pattern is a surer sign than a later one.
+LABEL = (
+    rf"{_OF}?(?:is_?)?fraud(?:ulent)?(?:_(?:flag|label|ind|indicator|bool|status))?|{_OF}?label|class|(?:fraud_)?verdict",
+    r"target|y|(?:is_|has_)?(?:chargeback|cbk)(?:_flag)?",
+)
+VERDICT = (
+    *LABEL,
+    r"(?:\w+_)?(?:outcome|disposition|resolution|decision|result|verdict|label)",
+    r"(?:\w+_)?status",
+)
+LABEL_TIME = (rf"(?:label|label+ed|reported|verdict)_?{_WHEN}",)
+REPORT_TIME = (
+    *LABEL_TIME,
+    rf"(?:\w+_)?(?:chargeback|cb|disputed?|report|reported|record|review|reviewed|decided|decision|resolved|closed|received|post|posted|posting|fraud|confirmed)_{_WHEN}(?:_utc)?",
+    rf"(?:created|creation|updated)(?:_{_WHEN})?(?:_utc)?|date_(?:reported|received|created)",
+    r"date",
+)
+TRANSACTION_ID = rf"{_OF}(?:id|uuid|num|number|no|ref|reference|key)"
+ID = (TRANSACTION_ID, r"id|uuid|guid|reference|ref|psp_reference|charge(?:_id)?")
+FOREIGN_ID = (
+    TRANSACTION_ID,
+    r"charge(?:_id)?|psp_reference|arn|acquirer_ref(?:erence)?(?:_number)?",
+    r"id|uuid|guid|(?:\w+_)?ref(?:erence)?(?:_(?:number|no))?",
+)
+TIME = (
+    rf"{_OF}(?:date_)?{_OF}?(?:date_?time|time_?stamp|time|ts|dt)(?:_utc)?",
+    rf"(?:unix_|epoch_)?(?:date_?time|time_?stamp|time|ts)(?:_(?:utc|s|ms))?|created(?:_{_WHEN})?(?:_utc)?|epoch",
+    rf"{_OF}?date",
+)
+AMOUNT = (
+    rf"{_OF}?(?:amount|amt)",
+    rf"{_OF}?(?:amount|amt)_\w{{3}}|{_OF}(?:price|value|total)|(?:total|gross|billing)_(?:amount|amt)",
+    r"price|total|value|betrag|montant|importe",
+)
+CARD = (
+    r"(?:credit_)?(?:card|cc)(?:_?(?:id|num|number|no|token|hash|key|fingerprint))?|pan(?:_(?:hash|token))?",
+    r"(?:customer|cust|account|user|client|cardholder|entity|payer)(?:_?(?:id|number|no|key))?",
+)
+MERCHANT_NAME = r"merchant(?:_name)?"
+ENTITY = (
+    r"(?:terminal|merchant|device|store|atm|payee)_?(?:id|number|no|key)|terminal",
+    MERCHANT_NAME,
+    CARD[1],
+)
+
+COUNTER = r"(?:unnamed(?:_\d+)*|index|index_level_\d+|idx|row(?:_?(?:id|num|number|nr|no|index))?|)"
+ANY_ID = r"(?:\w+_)?(?:id|uuid|guid|token|hash|ref|reference|fingerprint)"
+CLOCK = (
+    rf"{_OF}?(?:unix_|epoch_)?(?:{_WHEN}|epoch|step|year|month|day)(?:_(?:utc|s|ms|seconds|days))?"
+)
+DATED = rf"\w+_{_WHEN}(?:_utc)?|created|updated"
+CODE = r"(?:\w+_)?(?:mcc|bin|code)"
+REASON = r"(?:\w+_)?reason(?:_\w+)?"
+PERSONAL = (
+    r"(?!merch)(?:\w+_)?(?:surname|street|addr|address(?:_?(?:line)?_?\d)?|city|zip|zip_?code|post_?code|postal_code"
+    r"|lat|latitude|lon|lng|longitude|dob|birth(?:_?(?:date|day|year))?|gender|sex|e_?mail|phone(?:_number)?|ssn|ip)"
+    r"|first|last|long|(?:(?:billing|shipping|home|customer)_)?state"
+    r"|(?:(?:first|last|middle|full|given|family|customer|client|user|holder|card_?holder|account|billing|shipping)_?)?name"
+)
+
+
+def words(name: str) -> str:
+    """Turn "TransactionID" or "Is Fraud?" into "transaction_id" or "is_fraud"."""
+    split = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return re.sub(r"[\W_]+", "_", split.lower()).strip("_")
+
+
+def fits(name: str, *patterns: str) -> bool:
+    return any(re.fullmatch(pattern, words(name)) for pattern in patterns)
+
+
+def best(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    """List the names that fit the first pattern which any of them fits."""
+    names = list(names)
+    ranked = ([name for name in names if fits(name, pattern)] for pattern in patterns)
+    return next(filter(None, ranked), [])
+
+
+def noun(name: str) -> str:
+    """Give the thing that a key column identifies: "terminal" for TERMINAL_ID."""
+    return re.sub(r"_(id|num|number|no|token|hash|key|name|fingerprint)$", "", words(name)) or "key"

@@ -1,0 +1,145 @@
+"""What a model needs from a file, and what each column means. Saved with the model."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from fraudbatch import columns
+from fraudbatch.features.history import History
+from fraudbatch.files.kinds import Kind, fold
+
+
+class Roles(msgspec.Struct, frozen=True):
+    """The column that plays each role, where one does."""
+
+    label: str | None = None
+    label_time: str | None = None
+    id: str | None = None
+    time: str | None = None
+    amount: str | None = None
+    card: str | None = None
+    entities: tuple[str, ...] = ()
+
+    def by_column(self) -> dict[str, str]:
+        single = msgspec.structs.asdict(self)
+        entities = dict.fromkeys(single.pop("entities"), "entity")
+        return {name: role.replace("_", " ") for role, name in single.items() if name} | entities
+
+    def keys(self) -> dict[str, str]:
+        """Map the stored name of each key's hash to the column it is made from."""
+        card = {columns.CARD: self.card} if self.card else {}
+        return card | {columns.entity(fold(name)): name for name in self.entities}
+
+
+class Derive(msgspec.Struct, frozen=True):
+    """A column made with SQL from others in the same row.
+
+    Attributes:
+        reads: The columns that the SQL names, and how to read each.
+        scales: It redoes a booster's scaling of a column, so it feeds the booster alone, and the
+            time and amount roles keep the file's own value.
+    """
+
+    name: str
+    sql: str
+    reads: dict[str, Kind]
+    scales: bool = False
+
+
+class Feature(msgspec.Struct, frozen=True):
+    """A model input that comes from the file.
+
+    Attributes:
+        name: The column's name, unless a history feature has taken it.
+        categories: For text, the values in code order. Any other value counts as missing.
+        exact: Tell upper case from lower, as an imported booster's categories may require.
+    """
+
+    name: str
+    column: str
+    kind: Kind
+    categories: tuple[str, ...] = ()
+    exact: bool = False
+
+
+class Schema(msgspec.Struct, frozen=True):
+    """How to get from a file's columns to a model's inputs.
+
+    Attributes:
+        identity: The file's columns whose values are hashed to name a row that has no id.
+        missing: A number that stands for a missing value.
+    """
+
+    roles: Roles
+    features: tuple[Feature, ...]
+    derives: tuple[Derive, ...] = ()
+    identity: dict[str, Kind] = {}
+    missing: float | None = None
+    history: History | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """All the model's inputs, in the booster's order."""
+        return [feature.name for feature in self.features] + self.history_names
+
+    @property
+    def history_names(self) -> list[str]:
+        return self.history.names if self.history else []
+
+    @property
+    def categorical(self) -> list[bool]:
+        return [f.kind == "text" for f in self.features] + [False] * len(self.history_names)
+
+    def file_columns(self) -> dict[str, Kind]:
+        """List the columns that a file must hold to be scored."""
+        roles = self.roles
+        wanted: list[tuple[str | None, Kind]] = [(f.column, f.kind) for f in self.features]
+        wanted += [(roles.id, "id"), (roles.amount, "number"), (roles.time, "time")]
+        wanted += [(name, "id") for name in roles.keys().values()]
+        traced = (file_columns(name, kind, self.derives) for name, kind in wanted if name)
+        return {column: kind for found in traced for column, kind in found.items()}
+
+    def stored_columns(self) -> list[str]:
+        """List what is stored of each row besides its inputs and its score."""
+        fixed = [columns.ID, columns.TIME, columns.AMOUNT, columns.CARD]
+        return list(dict.fromkeys([*fixed, *self.roles.keys()]))
+
+    def with_identity(self, inherited: dict[str, Kind], present: Collection[str]) -> "Schema":
+        """Fix the columns that name a row. Those of the last model stay, if the file has them."""
+        own = self.file_columns()
+        usable = {fold(name) for name in present} - {fold(self.roles.label or "")}
+        keep = inherited and usable.issuperset(map(fold, inherited))
+        identity = inherited if keep else {name: own[name] for name in sorted(own, key=fold)}
+        return msgspec.structs.replace(self, identity=identity)
+
+    def definitions(self) -> dict[str, str]:
+        """Say how each input is made. Two models can share stored values where these agree."""
+        made = {
+            f.name: f"{'text' if f.kind == 'text' else 'number'}{_recipe(f.column, self.derives)}"
+            for f in self.features
+        }
+        delay = self.history.label_delay_days if self.history else None
+        return made | dict.fromkeys(self.history_names, f"history, labels after {delay} days")
+
+
+def maker(name: str, derives: Sequence[Derive]) -> int | None:
+    """Find the position of the last derive that makes a column."""
+    found = [index for index, derive in enumerate(derives) if fold(derive.name) == fold(name)]
+    return found[-1] if found else None
+
+
+def file_columns(name: str, kind: Kind, derives: Sequence[Derive]) -> dict[str, Kind]:
+    """Trace a column back to the ones that a file must hold."""
+    index = maker(name, derives)
+    if index is None:
+        return {name: kind}
+    traced = (file_columns(*read, derives[:index]) for read in derives[index].reads.items())
+    return {column: kind for found in traced for column, kind in found.items()}
+
+
+def _recipe(name: str, derives: Sequence[Derive]) -> str:
+    index = maker(name, derives)
+    if index is None:
+        return ""
+    derive = derives[index]
+    return f" = {derive.sql}" + "".join(_recipe(read, derives[:index]) for read in derive.reads)

@@ -1,0 +1,154 @@
+"""What label words mean, which label wins, and when silence means genuine."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import msgspec
+import polars as pl
+
+from fraudbatch.columns import CHARGEBACK, ID, KNOWN, LABEL, REVIEWED, TIME
+from fraudbatch.errors import FraudbatchError
+from fraudbatch.files.masking import mask_text
+
+FRAUD = "1 true t yes y fraud fraudulent confirmed_fraud fraud_confirmed confirmed_risk true_positive chargeback"
+GENUINE = "0 false f no n genuine legit legitimate not_fraud no_fraud non_fraud nonfraud false_positive false_alarm confirmed_legit confirmed_genuine"
+UNDECIDED = "unset pending unknown undecided unreviewed open in_review under_review unsure tbd na n/a nan none null ?"
+WORDS: dict[str, bool | None] = {
+    **dict.fromkeys(FRAUD.split(), True),
+    **dict.fromkeys(GENUINE.split(), False),
+    **dict.fromkeys(["", *UNDECIDED.split()]),
+}
+
+# Columns of a table of labels, besides ID, TIME (null if the file does not say) and LABEL.
+LABELLED_AT = "labelled_at"  # The label's own date, where it has one.
+FEEDBACK = "feedback"  # The number of its file.
+LINE = "line"  # Its position there.
+LOADED_AT = "loaded_at"  # The latest time that the workspace had seen when the file came.
+POSITION = "position"  # A stored row's place among those being matched.
+
+
+def _word(text: str) -> str:
+    return "_".join(text.strip(" '\"").lower().replace("-", " ").split())
+
+
+def looks_like_labels(values: pl.Series) -> bool:
+    """Tell whether nearly all of a text column is label words."""
+    values = values.drop_nulls()
+    known = [text for text in values.unique() if _word(text) in WORDS]
+    return values.is_in(pl.Series(known, dtype=pl.String).implode()).sum() >= 0.95 * len(values)
+
+
+def parse_labels(values: pl.Series) -> pl.Series:
+    """Turn words into true for fraud, false for genuine, and null for undecided or unknown."""
+    texts = values.drop_nulls().unique()
+    meanings = pl.Series([WORDS.get(_word(text)) for text in texts], dtype=pl.Boolean)
+    return values.replace_strict(texts, meanings, default=None, return_dtype=pl.Boolean).alias(
+        LABEL
+    )
+
+
+def check_words(texts: Iterable[str], column: str, file: str) -> None:
+    """Refuse a file's label column, given its distinct values, if one would have to be guessed."""
+    words = {text: _word(text) for text in sorted(texts)}
+    # "F" is false beside "T". On its own it could as well be fraud.
+    unclear = set() if "t" in words.values() else {"f"}
+    unknown = [text for text, word in words.items() if word not in WORDS or word in unclear]
+    if unknown:
+        shown = ", ".join(repr(mask_text(text)[:40]) for text in unknown[:8])
+        raise FraudbatchError(
+            f"{file}: column {column!r} holds {shown}, which could mean fraud or genuine. Write "
+            "fraud, genuine, or nothing for undecided. Or leave such rows out with --where, or "
+            "make a true/false column with --derive and name it with --label."
+        )
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """Labels matched to rows.
+
+    Attributes:
+        winners: POSITION, LABEL, CHARGEBACK, REVIEWED and KNOWN for each row with a label. KNOWN
+            is the earliest date on a fraud's labels, if they have any.
+        tallies: For each FEEDBACK, how many labels "matched", were "ambiguous" or "changed" a row's.
+    """
+
+    winners: pl.DataFrame
+    tallies: pl.DataFrame
+
+
+def resolve(rows: pl.LazyFrame, labels: pl.DataFrame) -> Resolved:
+    """Match labels to rows (ID, TIME, POSITION), and pick each row's winner.
+
+    The later label wins, except that a chargeback outranks a verdict. A label with no time whose
+    id matches transactions at different times is ambiguous, and counts for none of them.
+    """
+    timed = labels.filter(pl.col(TIME).is_not_null())
+    untimed = labels.filter(pl.col(TIME).is_null()).drop(TIME)
+    # Narrowing the rows first keeps their number out of the memory that the join needs.
+    found = rows.join(labels.lazy().select(ID), on=ID, how="semi").collect(engine="streaming")
+    doubtful = found.clear()
+    if len(untimed) and found[ID].n_unique() < len(found):
+        doubtful = found.filter(pl.col(TIME).n_unique().over(ID) > 1)
+    ambiguous = untimed.join(doubtful, on=ID, how="semi")
+    pairs = pl.concat(
+        [found.join(timed, on=[ID, TIME]), found.join(untimed.join(doubtful, on=ID, how="anti"), on=ID)],
+        how="diagonal",
+    ).select(
+        POSITION, LABEL, CHARGEBACK, FEEDBACK, LINE,
+        pl.coalesce(LABELLED_AT, LOADED_AT).alias("order"),
+        (~pl.col(CHARGEBACK)).alias(REVIEWED),
+        pl.when(LABEL).then(LABELLED_AT).alias(KNOWN),
+    )  # fmt: skip
+    several = pairs[POSITION].is_duplicated()
+    contested = (
+        pairs.filter(several)
+        .sort(CHARGEBACK, "order", FEEDBACK, LINE)
+        .group_by(POSITION)
+        .agg(
+            pl.col(LABEL, FEEDBACK).last(),
+            pl.col(CHARGEBACK, REVIEWED).any(),
+            pl.when(pl.col(LABEL).last()).then(pl.col(KNOWN).min()).alias(KNOWN),
+            pl.col(LABEL)
+            .filter(pl.col(FEEDBACK) != pl.col(FEEDBACK).last())
+            .last()
+            .alias("before"),
+        )
+    )
+    kept = [POSITION, LABEL, CHARGEBACK, REVIEWED, KNOWN]
+    tallies = [
+        pairs.group_by(FEEDBACK).agg(matched=pl.col(LINE).n_unique()),
+        ambiguous.group_by(FEEDBACK).len("ambiguous"),
+        contested.filter(pl.col("before") != pl.col(LABEL)).group_by(FEEDBACK).len("changed"),
+    ]
+    return Resolved(
+        pl.concat([pairs.filter(~several).select(kept), contested.select(kept)]),
+        pl.concat(tallies, how="diagonal").fill_null(0),
+    )
+
+
+class Span(msgspec.Struct, frozen=True):
+    """The time in which a list's chargebacks were reported, and how many there were."""
+
+    first: datetime
+    last: datetime
+    chargebacks: int
+
+
+def mature_ranges(spans: Iterable[Span], maturity: timedelta) -> list[tuple[datetime, datetime]]:
+    """Give the ranges of transaction time after which the lists cover a whole ``maturity``.
+
+    A gap between two lists counts as quiet days if it is no longer than a long weekend, or if the
+    usual rate of chargebacks would leave a gap that long one time in a hundred.
+    """
+    spans = sorted(spans, key=lambda span: span.first)
+    covered = sum((span.last - span.first for span in spans), timedelta())
+    usual_gap = covered / max(sum(span.chargebacks for span in spans), 1)
+    quiet = min(max(4.6 * usual_gap, timedelta(days=4)), timedelta(days=21))
+    merged: list[tuple[datetime, datetime]] = []
+    for span in spans:
+        if merged and span.first - merged[-1][1] <= quiet:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], span.last))
+        else:
+            merged.append((span.first, span.last))
+    return [(first, last - maturity) for first, last in merged if last - first >= maturity]

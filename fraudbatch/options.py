@@ -1,0 +1,297 @@
+"""Every option, declared once with its type, default and description.
+
+The flags, the ``FRAUDBATCH_*`` variables, the keys of ``fraudbatch.toml``, the keyword arguments of
+the Python functions and the reference page all come from these declarations.
+"""
+
+import os
+from dataclasses import dataclass
+from datetime import date
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
+
+from msgspec import Meta
+
+if TYPE_CHECKING:
+    Location = str | os.PathLike[str]
+    Day = str | date
+else:  # Paths and dates become text before they are checked.
+    Location = Day = str
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+Quantity = Annotated[float, Meta(ge=0, le=1e9)]
+Days = Annotated[float, Meta(ge=0, le=36_500)]
+
+
+@dataclass(frozen=True)
+class Option:
+    """What a declaration adds to a type.
+
+    Attributes:
+        metavar: What help shows for the value.
+        flag: Whether the command line has a flag for it.
+        setting: Whether variables and the settings file can give it. Options that describe one
+            file or one call are not settings, since a lasting value would be wrong for the next.
+        rank: Help lists the flags that few people need last.
+    """
+
+    help: str
+    metavar: str | None = None
+    default: Any = None
+    flag: bool = True
+    setting: bool = True
+    rank: int = 0
+
+
+class Common(TypedDict, total=False):
+    workspace: Annotated[
+        Location, Option("The folder that holds all state.", "DIR", "artifacts", rank=2)
+    ]
+
+
+class Alarms(TypedDict, total=False):
+    fail_on_alarm: Annotated[bool, Option("Exit with status 3 if there is an alarm.")]
+
+
+class Dialect(TypedDict, total=False):
+    decimal: Annotated[
+        Literal[".", ","], Option("The decimal mark, where a file leaves it open.", rank=1)
+    ]
+    date_order: Annotated[
+        Literal["dmy", "mdy"],
+        Option("How to read 01/02/2024, where a file leaves it open.", rank=1),
+    ]
+    time_zone: Annotated[
+        str, Option("The zone of times that state none. Default: UTC.", "ZONE", rank=1)
+    ]
+    separator: Annotated[str, Option("The field separator. Default: detected.", "CHAR", rank=1)]
+    encoding: Annotated[str, Option("The text encoding. Default: detected.", "NAME", rank=1)]
+    sheet: Annotated[str, Option("The sheet of a workbook.", "NAME", rank=1)]
+
+
+class Reading(Dialect, total=False):
+    derive: Annotated[
+        dict[str, str], Option("Make a column from others in the same row.", "NAME=SQL")
+    ]
+
+
+class RoleOptions(Reading, total=False):
+    label: Annotated[str, Option("The column that says fraud or genuine.", "COLUMN")]
+    label_time: Annotated[str, Option("The column of when each label became known.", "COLUMN")]
+    id: Annotated[str, Option("The transaction id column.", "COLUMN")]
+    time: Annotated[str, Option("The transaction time column.", "COLUMN")]
+    amount: Annotated[str, Option("The amount column.", "COLUMN")]
+    card: Annotated[str, Option("The column that identifies the card or payer.", "COLUMN")]
+    entity: Annotated[list[str], Option("Other keys with a history, such as a terminal.", "COLUMN")]
+    feature: Annotated[
+        list[str],
+        Option(
+            "Model inputs that would be left out. For a booster with no names, all, in order.",
+            "COLUMN",
+        ),
+    ]
+    ignore: Annotated[
+        list[str], Option("Columns to give no role and keep from the model.", "COLUMN")
+    ]
+
+
+class Threshold(TypedDict, total=False):
+    threshold: Annotated[Share, Option("Flag rows at or above this probability.", "P")]
+
+
+class PolicyOptions(Threshold, total=False):
+    min_precision: Annotated[Share, Option("Catch the most fraud at this precision.", "P")]
+    alert_rate: Annotated[Share, Option("Flag this share of rows.", "R")]
+    review_cost: Annotated[
+        Quantity, Option("Spend least, when a review costs this and a miss its amount.", "AMOUNT")
+    ]
+
+
+class Maturity(TypedDict, total=False):
+    maturity_days: Annotated[
+        Days, Option("Days after which no chargeback means genuine.", "DAYS", 60)
+    ]
+
+
+class Fitting(Maturity, total=False):
+    seed: Annotated[Count, Option("The seed for sampling and fitting.", "N", 0)]
+    xgboost: Annotated[
+        dict[str, Any], Option("XGBoost parameters that replace the defaults.", flag=False)
+    ]
+
+
+class Chargebacks(TypedDict, total=False):
+    all_fraud: Annotated[
+        bool, Option("The labels are a chargeback list: every row is fraud.", setting=False)
+    ]
+    where: Annotated[str, Option("Take labels only from rows that pass.", "SQL", setting=False)]
+    since: Annotated[Day, Option("The first day that the list covers.", "DATE", setting=False)]
+    as_of: Annotated[Day, Option("The last day that the list covers.", "DATE", setting=False)]
+
+
+class LabelFile(Chargebacks, Dialect, total=False):
+    id: Annotated[str, Option("The file's transaction id column.", "COLUMN", setting=False)]
+    label: Annotated[str, Option("The file's label column.", "COLUMN", setting=False)]
+    label_time: Annotated[
+        str, Option("The file's column of when each label was given.", "COLUMN", setting=False)
+    ]
+
+
+class Reporting(Maturity, Alarms, total=False):
+    top_k: Annotated[Positive, Option("Report precision in each day's top K.", "K", 100)]
+    daily_limit: Annotated[Positive, Option("The most rows that analysts review in a day.", "N")]
+
+
+class Output(TypedDict, total=False):
+    reasons: Annotated[Count, Option("Reasons to give for each flagged row.", "N", 3)]
+    show_cards: Annotated[bool, Option("Leave full card numbers in the flagged rows.")]
+    cluster: Annotated[str, Option("Score on this Dask scheduler's workers.", "ADDRESS")]
+
+
+class Checking(TypedDict, total=False):
+    force: Annotated[
+        bool, Option("Use a booster although its splits do not fit the data.", setting=False)
+    ]
+
+
+class CompareOptions(Common, RoleOptions, Fitting, Chargebacks, total=False):
+    labels: Annotated[Location, Option("A separate file of labels.", "FILE", setting=False)]
+    label_delay: Annotated[Days, Option("Days until a transaction's label is known.", "DAYS")]
+    fit_from: Annotated[Day, Option("Earlier rows serve as history only.", "DATE", setting=False)]
+    no_history: Annotated[bool, Option("Make no history features.")]
+
+
+class TrainOptions(CompareOptions, PolicyOptions, total=False):
+    dry_run: Annotated[bool, Option("Show each column's role, and stop.", setting=False)]
+
+
+class ScoreOptions(Common, Reading, Threshold, Output, Checking, Alarms, total=False):
+    model: Annotated[
+        Location, Option("A version, model folder or booster file. Default: the champion.", "MODEL")
+    ]
+    output: Annotated[
+        Location, Option("A .csv or .parquet file, an s3:// address, or -.", "FILE", setting=False)
+    ]
+    all: Annotated[bool, Option("Write every scored row, in input order.", setting=False)]
+    top: Annotated[
+        Positive, Option("Flag the K most suspicious rows of the run.", "K", setting=False)
+    ]
+    no_keep: Annotated[
+        bool, Option("Store no rows, so feedback will not find them.", setting=False)
+    ]
+
+
+class ImportOptions(Common, RoleOptions, PolicyOptions, Checking, total=False):
+    sample: Annotated[
+        Location,
+        Option("Ordinary rows, to check against and measure drift from.", "INPUT", setting=False),
+    ]
+    missing: Annotated[
+        float,
+        Option("The number that meant missing in training, such as -999.", "VALUE", setting=False),
+    ]
+    expect: Annotated[
+        str,
+        Option("The sample's column of your own probabilities, to match.", "COLUMN", setting=False),
+    ]
+
+
+class NewPolicyOptions(Common, PolicyOptions, total=False):
+    pass
+
+
+class FeedbackOptions(Common, LabelFile, Reading, Reporting, total=False):
+    pass
+
+
+class ReportOptions(Common, Reporting, total=False):
+    since: Annotated[Day, Option("The first transaction day.", "DATE", setting=False)]
+    until: Annotated[Day, Option("The last transaction day.", "DATE", setting=False)]
+    model: Annotated[
+        str, Option("Only the rows that this version scored.", "VERSION", setting=False)
+    ]
+
+
+class RetrainOptions(Common, Fitting, total=False):
+    no_promote: Annotated[bool, Option("Leave promoting a winning challenger to a person.")]
+
+
+class ChampionOptions(Common, total=False):
+    why: Annotated[str, Option("The reason, for the record.", "TEXT", setting=False)]
+
+
+class FeedbackFolder(LabelFile, total=False):
+    folder: Annotated[str, Option("Where the files arrive.", "DIR")]
+
+
+class StatusOptions(Common, Reporting, total=False):
+    report_days: Annotated[Days, Option("How many of the latest days to cover.", "DAYS", 120)]
+
+
+class LoadOptions(Common, Dialect, total=False):
+    pass
+
+
+class RunOptions(StatusOptions, RetrainOptions, Reading, Output, total=False):
+    watch: Annotated[bool, Option("Keep going as files arrive.", setting=False)]
+    inbox: Annotated[
+        Location,
+        Option("Where transaction files arrive, from the workspace.", "DIR", "inbox", flag=False),
+    ]
+    feedback: Annotated[
+        list[FeedbackFolder],
+        Option("Folders of feedback: each has `folder`, and any option of the file.", flag=False),
+    ]
+    rank_by: Annotated[
+        Literal["probability", "expected_loss"],
+        Option(
+            "The review file's order. Expected loss is probability x amount.", None, "probability"
+        ),
+    ]
+    settle_seconds: Annotated[
+        Quantity, Option("A file changed more recently is still uploading.", "SECONDS", 60)
+    ]
+    poll_seconds: Annotated[Quantity, Option("The pause between passes of --watch.", "SECONDS", 30)]
+    silence_hours: Annotated[
+        Quantity, Option("Alarm after this long with no new file.", "HOURS", 36)
+    ]
+    retrain_every_days: Annotated[
+        Days, Option("Retrain after this many days of transactions. Default: never.", "DAYS")
+    ]
+    webhook: Annotated[str, Option("A URL to tell of alarms and failures.", "URL", flag=False)]
+
+
+class PruneOptions(Common, total=False):
+    older_than: Annotated[
+        Days, Option("The age in days from which to prune.", "DAYS", setting=False)
+    ]
+    yes: Annotated[bool, Option("Remove the inputs, rather than list them.", setting=False)]
+
+
+class SimulateOptions(Common, total=False):
+    days: Annotated[Positive, Option("Days in all.", "N", 60, setting=False)]
+    train_days: Annotated[
+        Positive, Option("Days in the training file. Default: half.", "N", setting=False)
+    ]
+    rows_per_day: Annotated[Positive, Option("Transactions a day.", "N", 3000, setting=False)]
+    change_day: Annotated[
+        Count, Option("The day on which a new fraud pattern starts.", "N", setting=False)
+    ]
+    seed: Annotated[Count, Option("The same seed gives the same files.", "N", 0, setting=False)]
+    format: Annotated[
+        Literal["csv", "parquet"],
+        Option("The transaction files' format.", None, "csv", setting=False),
+    ]
+
+
+class DemoOptions(TypedDict, total=False):
+    workspace: Annotated[
+        Location, Option("The demo's own folder.", "DIR", "fraudbatch-demo", setting=False)
+    ]
+
+
+# Between them, these declare every setting.
+WITH_SETTINGS = (TrainOptions, ScoreOptions, RunOptions)
+# Ways to choose which rows are flagged. A flag for one replaces a setting for another.
+EXCLUSIVE = ("threshold", "min_precision", "alert_rate", "review_cost", "top")

@@ -1,0 +1,161 @@
+"""Work out a command's options from its flags, the environment and the settings file."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from fraudbatch.errors import FraudbatchError, UsageError
+from fraudbatch.options import EXCLUSIVE, WITH_SETTINGS, Common, FeedbackFolder, Option
+
+FILE_NAME = "fraudbatch.toml"
+OptionsT = TypeVar("OptionsT", bound=Mapping[str, object])
+
+
+@dataclass(frozen=True)
+class Declared:
+    """One option of a command: its name, its type with any limits, and the rest."""
+
+    name: str
+    hint: Any
+    option: Option
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "FRAUDBATCH_" + self.name.upper()
+
+    @property
+    def type(self) -> Any:
+        return get_args(self.hint)[0]
+
+
+@cache
+def declared(options: Any) -> dict[str, Declared]:
+    hints = get_type_hints(options, include_extras=True)
+    return {name: Declared(name, hint, get_args(hint)[-1]) for name, hint in hints.items()}
+
+
+def all_settings() -> dict[str, Declared]:
+    found = (entry for options in WITH_SETTINGS for entry in declared(options).values())
+    return {entry.name: entry for entry in found if entry.option.setting}
+
+
+def resolve(options: Callable[..., OptionsT], given: Mapping[str, object]) -> OptionsT:
+    """Fill in what the caller left out, and check every value.
+
+    Returns:
+        A read-only mapping. Options with no value and no default are absent.
+    """
+    entries = declared(options)
+    _refuse_unknown(given, entries, "option", UsageError)
+    flags = {
+        name: _checked(entries[name], value, entries[name].flag, UsageError)
+        for name, value in given.items()
+        if value is not None
+    }
+    settings = {name: entry for name, entry in entries.items() if entry.option.setting}
+    variables = {
+        name: _checked(entry, _from_text(entry, text), entry.variable, UsageError)
+        for name, entry in settings.items()
+        if (text := os.environ.get(entry.variable))
+    }
+    result = {name: e.option.default for name, e in entries.items() if e.option.default is not None}
+    workspace = Path((result | variables | flags)["workspace"]).expanduser()
+    stored = read_file(workspace) if "workspace" in settings else {}
+    for layer in ({k: v for k, v in stored.items() if k in settings}, variables, flags):
+        chosen = [name for name in EXCLUSIVE if name in layer]
+        if len(chosen) > 1:
+            raise UsageError(f"Give only one of {' and '.join(entries[n].flag for n in chosen)}.")
+        if chosen:
+            result = {name: value for name, value in result.items() if name not in EXCLUSIVE}
+        for name, value in layer.items():
+            result[name] = result.get(name, {}) | value if isinstance(value, dict) else value
+    return cast(OptionsT, MappingProxyType(result | {"workspace": str(workspace)}))
+
+
+def read_file(workspace: Path) -> dict[str, Any]:
+    """Read and check a workspace's settings file, which need not exist."""
+    path = workspace / FILE_NAME
+    try:
+        stored = tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
+    except UnicodeDecodeError:
+        raise FraudbatchError(f"{path} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, OSError) as error:
+        raise FraudbatchError(f"Cannot read {path}: {error}. Correct it and run again.") from None
+    settings = {k: v for k, v in all_settings().items() if k not in declared(Common)}
+    _refuse_unknown(stored, settings, f"setting in {path}", FraudbatchError)
+    for table in ("derive", "xgboost"):
+        # In TOML, a key written below a table's heading joins the table.
+        strays = (
+            set(stored[table]) & set(settings) if isinstance(stored.get(table), dict) else set()
+        )
+        if strays := strays - {"seed", "id", "label", "label_time", "time", "amount", "card"}:
+            raise FraudbatchError(f"In {path}, move {', '.join(sorted(strays))} above [{table}].")
+    folders = stored.get("feedback")
+    for folder in folders if isinstance(folders, list) else ():
+        if not isinstance(folder, dict) or "folder" not in folder:
+            raise FraudbatchError(f"Each [[feedback]] table in {path} needs a folder.")
+        _refuse_unknown(
+            folder, declared(FeedbackFolder), f"[[feedback]] key in {path}", FraudbatchError
+        )
+    return {
+        name: _checked(settings[name], value, f"{name} in {path}", FraudbatchError)
+        for name, value in stored.items()
+    }
+
+
+def _refuse_unknown(
+    names: Iterable[str], known: Mapping[str, object], what: str, error: type[FraudbatchError]
+) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name.lower(), known, n=1)
+            hint = (
+                f"Did you mean {close[0]!r}?"
+                if close
+                else f"Use one of: {', '.join(sorted(known))}."
+            )
+            raise error(f"Unknown {what}: {name!r}. {hint}")
+
+
+def _from_text(entry: Declared, text: str) -> object:
+    """Read a variable: a list has commas between its items, and a table is JSON."""
+    if entry.type == list[str]:
+        return [item.strip() for item in text.split(",")]
+    if get_origin(entry.type) in (list, dict):
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            raise UsageError(f"{entry.variable} must be JSON.") from None
+    return text
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, os.PathLike | date):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return value
+
+
+def _checked(entry: Declared, value: object, where: str, error: type[FraudbatchError]) -> Any:
+    if entry.type == list[str] and isinstance(value, str):
+        value = [value]
+    try:
+        return msgspec.convert(_plain(value), entry.hint, strict=False)
+    except msgspec.ValidationError as problem:
+        raise error(f"{where} has an unusable value. {str(problem).replace('`', '')}.") from None
