@@ -43,12 +43,16 @@ def synthetic(tally: Tally, seed: int) -> None:
             tally["clean hourly files", CLEAN].append(watch.judge(batch).alarm)
         training = world.days(range(28), 1000)
         for case, poor in {
-            "clean days, trained on 400 rows": Watch(training.sample(400, seed=seed).sort(TIME)),
-            "clean days, trained with no time": Watch(untimed(training)),
+            "trained on 400 rows": Watch(training.sample(400, seed=seed).sort(TIME)),
+            "trained with no time": Watch(untimed(training)),
         }.items():
             for day in rng.integers(28, 1000, 20):
                 batch = world.batch(day, rng.choice([300, 10_000]))
-                tally[case, CLEAN].append(poor.judge(batch).alarm)
+                tally[f"clean days, {case}", CLEAN].append(poor.judge(batch).alarm)
+            for number in NUMBERS[:8]:
+                batch = world.batch(rng.integers(28, 1000), 10_000)
+                shifted = batch.with_columns(pl.col(number) + 0.3 * pl.col(number).std())
+                tally[f"shift up, {case}", "none"].append(number in poor.judge(shifted).columns)
         for day, number in zip(rng.integers(28, 1000, 20), NUMBERS, strict=True):
             category = rng.choice(["channel", "merchant"])
             inject(
@@ -167,7 +171,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (synthetic, creditcard, handbook)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--seed", type=int, default=2024)
+    parser.add_argument("--seed", type=int, default=31)
     arguments = parser.parse_args()
     for name in arguments.parts:
         tally: Tally = defaultdict(list)

@@ -119,7 +119,8 @@ def _describe(reference: Reference, counts: Counts, reading: Reading, span: Arra
     column, now = reading.column, reading.counts
     shares, rows = watched(now, ordered=column.ordered)
     _, trained_rows = watched(np.array(column.counts), ordered=column.ordered)
-    trained_rows = trained_rows * support(reference.hours, counts.hours)
+    # A range's end rests only on the training rows of like hours and a like kind of day.
+    trained_rows *= support(reference.hours, counts.hours) / np.clip(reference.days, 1, 3)
     low, high = span
     nearest = shares.clip(low, high)
     distance = np.abs(shares - nearest)

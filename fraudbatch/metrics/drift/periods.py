@@ -8,7 +8,7 @@ import polars as pl
 
 from fraudbatch.metrics.drift.shares import Array, enclose, proportions, true_shares, watched
 
-UNTIMED_BLOCKS = 12
+UNTIMED_BLOCKS = 192
 QUIETEST = 0.05  # No hour counts as having less than this share of the peak traffic.
 WHOLE_DAY = 0.8  # A whole day's rows span the hours that carry this share of the traffic.
 
@@ -43,7 +43,7 @@ class Periods:
         if not timed.any():
             self._slots = UNTIMED_BLOCKS
             self._slot = np.arange(len(times)) * UNTIMED_BLOCKS // max(len(times), 1)
-            self._hours = [np.arange(UNTIMED_BLOCKS)]
+            self._hours = [np.arange(UNTIMED_BLOCKS) // width for width in (1, 4, 16)]
             self._day = np.full(UNTIMED_BLOCKS, -1)
             self.weekdays = np.zeros(0, dtype=int)
             return
