@@ -13,7 +13,7 @@ _CODE = r"^-?(?:0\d+|\d{16,})(?:\.0)?$"
 
 def infer_kind(cells: pl.Series) -> Kind | None:
     """Give the kind that a column's cells suit, or None for nested and binary columns."""
-    dtype = cells.dtype
+    dtype, cells = cells.dtype, words.nameless(cells)
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         return None
     if dtype == pl.Boolean:

@@ -132,13 +132,13 @@ def parse(series: pl.Series, kind: Kind, style: Style) -> tuple[pl.Series, pl.Se
     Returns:
         The values, and the positions of the cells that would not convert.
     """
-    dtype = series.dtype
+    name, dtype, series = series.name, series.dtype, words.nameless(series)
     bad: pl.Series | None = None
     if dtype == pl.Null:
         values = series.cast(_DTYPES[kind])
     elif dtype.is_nested() or dtype == pl.Object:
         raise FraudbatchError(
-            f"Column {series.name!r} holds lists or records, not single values. "
+            f"Column {name!r} holds lists or records, not single values. "
             "Ignore it, or derive a column from it."
         )
     elif kind == "id":
@@ -231,7 +231,7 @@ def explain(cells: pl.Series, kind: Kind, style: Style) -> list[str]:
         order = f" in the order {style.order}" if style.order else ""
         hinted = f"is not a date{order} (see --date-order)"
     reasons = []
-    for cell in words.as_string(cells):
+    for cell in words.as_string(words.nameless(cells)):
         shown = mask_text(cell)
         shown = shown if len(shown) <= 40 else shown[:37] + "..."
         reasons.append(f"{shown!r} {hinted if re.match(_HINTS.get(kind, ''), shown) else fault}")

@@ -73,12 +73,12 @@ def parse_numbers(text: pl.Series, decimal: str | None, *, points: bool) -> pl.S
 
 
 def decimal_votes(text: pl.Series, *, points: bool) -> tuple[Counter[str], str | None]:
-    """Count the distinct `bare` values that only one decimal mark explains.
+    """Count the `bare` values that only one decimal mark explains.
 
     Returns:
         The counts by mark, and one value that the marks read differently, if there is one.
     """
-    text = apply(text.filter(text.str.contains("[.,]")).unique(maintain_order=True), _UNDRESS)
+    text = apply(text.filter(text.str.contains("[.,]")), _UNDRESS)
     point, comma = (text.str.contains(_pattern(mark)) for mark in ".,")
     votes = Counter({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())})
     either = text.filter(point & comma & (text.str.contains(",", literal=True) | (not points)))

@@ -85,9 +85,9 @@ def settle(
     for index, frame in enumerate(frames):
         for column, seen in marks.items():
             if index == 0 or not _choice(seen, marks, given.decimal):
-                _weigh_numbers(frame[column], seen, given, first=index == 0)
+                _weigh_numbers(words.nameless(frame[column]), seen, given, first=index == 0)
         for column, seen in orders.items():
-            _weigh_times(frame[column], seen, column)
+            _weigh_times(words.nameless(frame[column]), seen, column)
         if _is_settled(marks, orders, given):
             break
     if doubts := _doubts(marks, given.decimal):

@@ -16,7 +16,7 @@ _MAGIC = {
     b"\x28\xb5\x2f\xfd": "zstd",
     b"PK\x03\x04": "zip",
     b"PK\x05\x06": "zip",
-    b"BZh91AY": "bzip2",
+    **{b"BZh%d1AY" % level: "bzip2" for level in range(1, 10)},
     b"\xfd7zXZ": "xz",
     b"PAR1": "parquet",
     b"\xd0\xcf\x11\xe0": "workbook",

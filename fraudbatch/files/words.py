@@ -29,9 +29,14 @@ def bare(text: pl.Series) -> pl.Series:
     )
 
 
+def nameless(series: pl.Series) -> pl.Series:
+    """Drop a column's name, since Polars takes one such as "^a$" for a pattern."""
+    return series.rename("cell")
+
+
 def apply(series: pl.Series, *steps: pl.Expr) -> pl.Series:
     """Run expressions on ``pl.first()`` in turn, whatever the series is called."""
-    frame = series.rename("cell").to_frame().lazy()
+    frame = nameless(series).to_frame().lazy()
     for step in steps:
         frame = frame.select(cell=step)
     return frame.collect(engine="in-memory").to_series()
