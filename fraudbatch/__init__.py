@@ -28,10 +28,30 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "FraudbatchError", "IncompleteError", "UsageError", "change_policy", "compare", "demo", "explain",
-    "feedback", "import_model", "list_models", "load_model", "promote", "prune", "report", "retrain",
-    "rollback", "run", "score", "show_model", "simulate", "status", "train", "withdraw",
-]  # fmt: skip
+    "FraudbatchError",
+    "IncompleteError",
+    "UsageError",
+    "change_policy",
+    "compare",
+    "demo",
+    "explain",
+    "feedback",
+    "import_model",
+    "list_models",
+    "load_model",
+    "promote",
+    "prune",
+    "report",
+    "retrain",
+    "rollback",
+    "run",
+    "score",
+    "show_model",
+    "simulate",
+    "status",
+    "train",
+    "withdraw",
+]
 
 # Where a function's module is not named after it.
 _MODULES = {

@@ -12,7 +12,7 @@ show_progress: ContextVar[bool] = ContextVar("show_progress", default=False)
 
 
 def event(message: str, *, level: int = logging.INFO, **fields: object) -> None:
-    """Log one event through the standard library, so that a caller's own set-up decides its fate."""
+    """Log one event through the standard library, so that a caller's set-up decides its fate."""
     LOGGER.log(level, message, extra={"fields": fields})
 
 

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import TypeVar
 
 import polars as pl
@@ -35,4 +34,4 @@ def map_on(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> 
 def map_in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield ``work(item)`` in order, computed by the thread budget."""
     with ThreadPoolExecutor(budget()) as pool:
-        yield from map_on(partial(pool.submit, work), items, ahead=budget() + 2)
+        yield from map_on(lambda item: pool.submit(work, item), items, ahead=budget() + 2)

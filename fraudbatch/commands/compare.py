@@ -4,13 +4,14 @@ from typing import Unpack
 
 import msgspec
 
-from fraudbatch.commands import planning, training_data
-from fraudbatch.commands.results import messages
-from fraudbatch.commands.session import Inputs, session_for, shown
+from fraudbatch.commands.session import Inputs, session_for
+from fraudbatch.commands.training import planning
+from fraudbatch.commands.training.data import stage
 from fraudbatch.files.writing import write_bytes
 from fraudbatch.metrics.performance import Metric, Performance
 from fraudbatch.model import baselines
 from fraudbatch.options import CompareOptions
+from fraudbatch.phrases import messages, shown
 from fraudbatch.reporting.pages import compare_page
 from fraudbatch.reporting.text import decimal, percent
 from fraudbatch.settings import resolve
@@ -53,7 +54,7 @@ def compare(inputs: Inputs, **given: Unpack[CompareOptions]) -> CompareResult:
         sources = session.rereadable(inputs)
         plan = planning.plan(session, sources, options)
         session.workspace.create()
-        data = training_data.stage(session, sources, plan.schema, options)
+        data = stage(session, sources, plan.schema, options)
         _, corpus = data.lessons.corpus(data.schema)
         comparison = baselines.compare(
             corpus,

@@ -12,11 +12,12 @@ from fraudbatch import logs
 from fraudbatch.commands.nightly import run
 from fraudbatch.commands.report import report
 from fraudbatch.commands.retrain import retrain
-from fraudbatch.commands.session import Input, counted, explained, shown
+from fraudbatch.commands.session import Input, explained
 from fraudbatch.commands.train import train
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files.writing import write_bytes
 from fraudbatch.options import DemoOptions, SimulateOptions
+from fraudbatch.phrases import counted, shown
 from fraudbatch.reporting.text import figure
 from fraudbatch.settings import FILE_NAME, resolve
 from fraudbatch.simulate import Scenario, Simulated, write
@@ -35,8 +36,10 @@ class SimulateResult(Simulated, frozen=True):
 
     def lines(self) -> list[str]:
         return [
-            f"{self.rows:,} transactions with {self.frauds:,} frauds: a training file, {counted(len(self.nights), 'night')}, "
-            f"{counted(len(self.verdicts), 'verdict file')} and {counted(len(self.chargebacks), 'chargeback file')}.",
+            f"{self.rows:,} transactions with {self.frauds:,} frauds: a training file, "
+            f"{counted(len(self.nights), 'night')}, "
+            f"{counted(len(self.verdicts), 'verdict file')} and "
+            f"{counted(len(self.chargebacks), 'chargeback file')}.",
             f"Files: {shown(Path(self.train).parent)}",
         ]
 
@@ -104,12 +107,15 @@ def demo(**given: Unpack[DemoOptions]) -> DemoResult:
         trained = train(files.train, workspace=workspace)
         assert trained.expected and STORY.change_day
         tell(
-            f"Trained {trained.model} on {trained.rows:,} simulated transactions with {trained.frauds:,} frauds. "
-            f"It promises recall {figure(trained.expected.recall)} at precision {figure(trained.expected.precision)}."
+            f"Trained {trained.model} on {trained.rows:,} simulated transactions with "
+            f"{trained.frauds:,} frauds. "
+            f"It promises recall {figure(trained.expected.recall)} at precision "
+            f"{figure(trained.expected.precision)}."
         )
         calm = nights(STORY.train_days, STORY.change_day)
         tell(
-            f"Scored {STORY.change_day - STORY.train_days} nights as verdicts and chargebacks came in, with {counted(len(calm), 'alarm')}."
+            f"Scored {STORY.change_day - STORY.train_days} nights as verdicts and chargebacks "
+            f"came in, with {counted(len(calm), 'alarm')}."
         )
         alarms = nights(STORY.change_day, RETRAIN_DAY)
         tell(
@@ -118,7 +124,8 @@ def demo(**given: Unpack[DemoOptions]) -> DemoResult:
         )
         fallen = report(workspace=workspace, since=day(STORY.change_day)).performance
         tell(
-            f"By {day(RETRAIN_DAY)} the chargebacks showed recall of {figure(fallen.recall)} since then."
+            f"By {day(RETRAIN_DAY)} the chargebacks showed recall of "
+            f"{figure(fallen.recall)} since then."
         )
         gate = retrain(workspace=workspace)
         tell(f"Retrained. {gate.lines()[0]} {gate.why}")
@@ -127,7 +134,8 @@ def demo(**given: Unpack[DemoOptions]) -> DemoResult:
         after = next(model.performance for model in final.models if model.champion)
         assert after
         tell(
-            f"Scored {STORY.days - RETRAIN_DAY} more nights. {gate.champion} has recall {figure(after.recall)} at precision {figure(after.precision)}."
+            f"Scored {STORY.days - RETRAIN_DAY} more nights. {gate.champion} has recall "
+            f"{figure(after.recall)} at precision {figure(after.precision)}."
         )
     return DemoResult(story, str(workspace), final.html)
 
@@ -139,7 +147,8 @@ def _clear(workspace: Path) -> None:
         shutil.rmtree(workspace)
     elif workspace.exists() and any(workspace.iterdir()):
         raise FraudbatchError(
-            f"{workspace} is in use, and the demo needs a folder of its own. Choose another --workspace."
+            f"{workspace} is in use, and the demo needs a folder of its own. Choose another "
+            "--workspace."
         )
     write_bytes(settings, SETTINGS.encode())
 

@@ -53,8 +53,8 @@ class Decision(msgspec.Struct, kw_only=True):
 
     def lines(self) -> list[str]:
         facts = [
-            self.time and show_time(self.time),
-            self.amount is not None and f"amount {self.amount:,.2f}",
+            show_time(self.time) if self.time else "",
+            "" if self.amount is None else f"amount {self.amount:,.2f}",
         ]
         lines = [", ".join(filter(None, [f"In {self.input} (batch {self.batch})", *facts]))]
         if self.model is None:
@@ -74,7 +74,8 @@ class Decision(msgspec.Struct, kw_only=True):
             lines.append(f"  {part.contribution:+8.3f}  {part.name} = {value}")
         if rest := self.contributions[SHOWN_INPUTS:]:
             lines.append(
-                f"  {sum(part.contribution for part in rest):+8.3f}  {len(rest)} other inputs, which --json lists"
+                f"  {sum(part.contribution for part in rest):+8.3f}  {len(rest)} other "
+                "inputs, which --json lists"
             )
         return lines
 
@@ -111,7 +112,8 @@ class ExplainResult(msgspec.Struct, kw_only=True):
         ]
         if self.status == "never_seen":
             lines.append(
-                "Never seen: no stored batch holds it. Trials, --no-keep runs and withdrawn batches are not searched."
+                "Never seen: no stored batch holds it. Trials, --no-keep runs and withdrawn "
+                "batches are not searched."
             )
         for label in self.labels:
             kind = "chargeback" if label.chargeback else "fraud" if label.fraud else "genuine"
@@ -180,9 +182,16 @@ def explain(transaction: str | int, **given: Unpack[Common]) -> ExplainResult:
 def _decision(session: Session, batch: Batch, row: dict[str, Any]) -> Decision:
     stored = batch.manifest
     decision = Decision(
-        batch=batch.number, input=stored.source, time=row[c.TIME], amount=row[c.AMOUNT], model=stored.model,
-        threshold=stored.threshold, probability=row.get(c.PROBABILITY), flagged=row.get(c.FLAGGED), pruned=batch.pruned,
-    )  # fmt: skip
+        batch=batch.number,
+        input=stored.source,
+        time=row[c.TIME],
+        amount=row[c.AMOUNT],
+        model=stored.model,
+        threshold=stored.threshold,
+        probability=row.get(c.PROBABILITY),
+        flagged=row.get(c.FLAGGED),
+        pruned=batch.pruned,
+    )
     if stored.model and not batch.pruned:
         model = session.registry.load(stored.model)
         inputs = scan(batch.paths(INPUTS)).slice(row[c.ROW], 1).collect()

@@ -9,22 +9,15 @@ import msgspec
 
 from fraudbatch.clock import EPOCH, parse_time
 from fraudbatch.commands.intake import publish_rejected
-from fraudbatch.commands.label_files import feedback_alarms, stage_labels
+from fraudbatch.commands.labelling.staging import feedback_alarms, stage_labels
 from fraudbatch.commands.report import ReportResult, scored_batches, summary_of, write_report
-from fraudbatch.commands.scoring import Scoring
-from fraudbatch.commands.session import (
-    Inputs,
-    Session,
-    about,
-    counted,
-    explained,
-    is_passing,
-    session_for,
-)
+from fraudbatch.commands.scoring.run import Scoring
+from fraudbatch.commands.session import Inputs, Session, about, explained, is_passing, session_for
 from fraudbatch.errors import FraudbatchError, IncompleteError, UsageError
 from fraudbatch.files.locations import Source
 from fraudbatch.model.bundle import Model
 from fraudbatch.options import FeedbackOptions, Reading, ScoreOptions
+from fraudbatch.phrases import counted
 from fraudbatch.settings import declared, resolve
 from fraudbatch.workspace.ledger import tally
 from fraudbatch.workspace.records import Feedback
@@ -141,7 +134,7 @@ def load(session: Session, source: Source, options: Mapping[str, Any]) -> Loaded
         with explained():
             model, batches = _model_in_use(session), workspace.batches()
             staged, whole = stage_labels(
-                session, source, model and model.spec.schema, options, batches
+                session, source, model.spec.schema if model else None, options, batches
             )
             twin = workspace.twin(staged.manifest)
             counts = tally(staged, batches, [] if twin else workspace.feedback(), session.scratch)
@@ -181,7 +174,8 @@ def finish(session: Session, loaded: Loaded | FileResult, options: Mapping[str, 
                 )
             if run.batches[0].status == "scored":
                 notes.append(
-                    f"{name} had not been scored, so {run.model} scored it first, as batch {run.batches[0].batch}."
+                    f"{name} had not been scored, so {run.model} scored it first, as batch "
+                    f"{run.batches[0].batch}."
                 )
     batches = workspace.batches()
     if len(batches) > loaded.batches and counts["matched"] < stored.labels:
@@ -192,7 +186,10 @@ def finish(session: Session, loaded: Loaded | FileResult, options: Mapping[str, 
         )
         counts = tally(stored, batches, earlier, session.scratch)
     if manifest.chargebacks and not manifest.covers:
-        why = "has no dates, so it marks its frauds but proves no row genuine. Date it with --since and --as-of"
+        why = (
+            "has no dates, so it marks its frauds but proves no row genuine. Date it with "
+            "--since and --as-of"
+        )
         notes.append(f"{name} {why if stored.labels else 'gave no labels. Check --where'}.")
     if rivals := [
         f.number
@@ -200,7 +197,8 @@ def finish(session: Session, loaded: Loaded | FileResult, options: Mapping[str, 
         if f.manifest.content == manifest.content and f.number < stored.number and f.labels
     ]:
         notes.append(
-            f"{name} is also loaded with other options. If those were wrong, run 'fraudbatch withdraw {rivals[-1]}'."
+            f"{name} is also loaded with other options. If those were wrong, run 'fraudbatch "
+            f"withdraw {rivals[-1]}'."
         )
     unmatched = stored.labels - counts["matched"] - counts["ambiguous"]
     if unmatched:

@@ -11,14 +11,14 @@ from msgspec import structs
 
 from fraudbatch import columns as c
 from fraudbatch.commands.intake import Account, Opened
-from fraudbatch.commands.learning import (
+from fraudbatch.commands.session import Input, Session, digest, read_options, session_for
+from fraudbatch.commands.training.learning import (
     policy_of,
     reference_of,
     reference_rows,
     store_model,
     thinned,
 )
-from fraudbatch.commands.session import Input, Session, digest, read_options, session_for
 from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.features.binding import Preview
 from fraudbatch.features.encoding import Encoder
@@ -42,7 +42,10 @@ if TYPE_CHECKING:
 
 CHECKED_ROWS = 20_000
 _EXPECTED = "fraud_expected"
-_NO_SAMPLE = "This booster has no reference. Give it one with 'fraudbatch models import FILE --sample INPUT'."
+_NO_SAMPLE = (
+    "This booster has no reference. Give it one with 'fraudbatch models import FILE "
+    "--sample INPUT'."
+)
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ def import_model(file: Input, **given: Unpack[ImportOptions]) -> "ModelResult":
 def copy_in(
     session: Session, path: Path, sources: Sequence[Source], options: ScoreOptions
 ) -> Model:
-    """Check a model folder or bare booster against the input, and give its copy in the workspace."""
+    """Check a model folder or bare booster against the input, and copy it into the workspace."""
     imported = None
     if path.name == SPEC_FILE and (path.parent / "booster.json").exists():
         path = path.parent
@@ -191,10 +194,13 @@ def _check_fit(booster: bytes, schema: Schema, sample: Sample, options: Mapping[
     sql = name if name.isidentifier() else f'\\"{name}\\"'
     raise FraudbatchError(
         f"The booster's splits on {', '.join(schema.names[index] for index in misfits)} do not fit "
-        f"the values in {sample.account.name}, so it was probably trained on scaled columns, and its "
-        "scores would be wrong. Redo the scaling in 'fraudbatch models import' with the numbers from "
+        f"the values in {sample.account.name}, so it was probably trained on scaled "
+        "columns, and its "
+        "scores would be wrong. Redo the scaling in 'fraudbatch models import' with the "
+        "numbers from "
         f'training, as in --derive "{name}=({sql} - MEAN) / SD" (here the mean is '
-        f"{np.nanmean(values):.6g} and the SD {np.nanstd(values):.6g}). If it is right as it is, pass --force."
+        f"{np.nanmean(values):.6g} and the SD {np.nanstd(values):.6g}). If it is right as it "
+        "is, pass --force. Other columns may be scaled too, which --expect would show."
     )
 
 
@@ -213,7 +219,8 @@ def _mismatch(expected: pl.Series, scores: np.ndarray, column: str) -> str | Non
     worst = gaps.argmax()
     return (
         f"The scores differ from {column!r} on {wrong:,} of {len(gaps):,} rows, by up to "
-        f"{gaps[worst]:.3g} ({ours[worst]:.6g} here, {theirs[worst]:.6g} there). Check the order of "
+        f"{gaps[worst]:.3g} ({ours[worst]:.6g} here, {theirs[worst]:.6g} there). Check "
+        "the order of "
         "--feature, any scaling (--derive), the value that meant missing (--missing), and whether "
         "your scores used the rounds after the best one."
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from fraudbatch.commands.session import counted, read_options
+from fraudbatch.commands.session import read_options
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.features.binding import Column, Preview, applicable
 from fraudbatch.features.preparing import Preparer
@@ -20,6 +20,7 @@ from fraudbatch.files.locations import Source
 from fraudbatch.files.masking import Masks, mask, mask_text
 from fraudbatch.files.table import Reader, Table, open_table
 from fraudbatch.files.writing import for_spreadsheets, replacing, sync
+from fraudbatch.phrases import counted
 from fraudbatch.workspace.records import REJECTED
 from fraudbatch.workspace.store import Workspace
 
@@ -105,7 +106,8 @@ class Account:
         """Fail an input in which nothing could be read."""
         if self.rejected and not self.good:
             raise FraudbatchError(
-                f"{self.name}: none of its {counted(self.rejected, 'row')} could be read ({self.example})."
+                f"{self.name}: none of its {counted(self.rejected, 'row')} could be read "
+                f"({self.example})."
             )
         if self.rejected:
             sync(self.folder() / REJECTED)
@@ -115,7 +117,10 @@ class Account:
         if self.rejected <= REJECTED_ALARM_SHARE * rows:
             return []
         return [
-            f"{self.rejected:,} of {rows:,} rows ({self.rejected / rows:.1%}) were rejected; the rejected file says why."
+            (
+                f"{self.rejected:,} of {rows:,} rows ({self.rejected / rows:.1%}) were rejected; "
+                "the rejected file says why."
+            )
         ]
 
 

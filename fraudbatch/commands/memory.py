@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from fraudbatch import columns as c
-from fraudbatch.commands import past
-from fraudbatch.commands.chunks import LoadedModel
+from fraudbatch.commands.scoring import past
+from fraudbatch.commands.scoring.chunks import LoadedModel
 from fraudbatch.commands.session import Input, read_options, session_for
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.features.preparing import Preparer
@@ -75,7 +75,8 @@ class TableScorer:
         }
         if missing := [name for name, own in found.items() if not own]:
             raise FraudbatchError(
-                f"The table lacks columns that {self.version} needs: {', '.join(missing)}. Add or rename them."
+                f"The table lacks columns that {self.version} needs: {', '.join(missing)}. "
+                "Add or rename them."
             )
         return pl.DataFrame(
             convert(frame[found[need.column] or ""], need.kind, binder.options).alias(alias)

@@ -6,9 +6,8 @@ from typing import Any, Self, Unpack
 import msgspec
 
 from fraudbatch.clock import show_day
-from fraudbatch.commands.learning import policy_of, store_model
-from fraudbatch.commands.results import messages
-from fraudbatch.commands.session import Session, counted, session_for, shown
+from fraudbatch.commands.session import Session, session_for
+from fraudbatch.commands.training.learning import policy_of, store_model
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.features.schema import Roles
 from fraudbatch.metrics.performance import Performance
@@ -16,6 +15,7 @@ from fraudbatch.model.bundle import BOOSTER_FILE, CARD_JSON, CARD_PAGE, Model, O
 from fraudbatch.model.card import Card
 from fraudbatch.model.policy import Policy
 from fraudbatch.options import ChampionOptions, Common, NewPolicyOptions
+from fraudbatch.phrases import counted, messages, shown
 from fraudbatch.reporting.text import figure, percent
 from fraudbatch.settings import resolve
 from fraudbatch.workspace.records import read_json
@@ -70,7 +70,8 @@ class ModelResult(msgspec.Struct, kw_only=True):
     def lines(self) -> list[str]:
         lines = [
             f"Model {self.model}: {counted(len(self.features), 'input')}, threshold "
-            f"{self.threshold:.4g} ({self.policy}), which flags about {percent(self.flag_rate or 0)} of rows."
+            f"{self.threshold:.4g} ({self.policy}), which flags about "
+            f"{percent(self.flag_rate or 0)} of rows."
         ]
         if seen := self.expected:
             where = (
@@ -86,7 +87,8 @@ class ModelResult(msgspec.Struct, kw_only=True):
             lines.append(f"{self.model} is the champion.")
         else:
             lines.append(
-                f"The champion is {self.champion or 'none'}. To use this one: fraudbatch models promote {self.model}"
+                f"The champion is {self.champion or 'none'}. To use this one: fraudbatch "
+                f"models promote {self.model}"
             )
         where = (
             f"Model card: {shown(self.card)}"
@@ -134,7 +136,11 @@ class ModelList(msgspec.Struct):
 
     def lines(self) -> list[str]:
         lines = [
-            f"{'*' if line.champion else ' '} {line.model:<5}{line.made:<12}{line.features:>4} inputs  threshold {line.threshold:<8.4g}{line.policy}"
+            (
+                f"{'*' if line.champion else ' '} "
+                f"{line.model:<5}{line.made:<12}{line.features:>4} inputs  threshold "
+                f"{line.threshold:<8.4g}{line.policy}"
+            )
             for line in self.models
         ]
         lines += [

@@ -14,17 +14,18 @@ import msgspec
 import numpy as np
 
 from fraudbatch import logs
-from fraudbatch.commands import webhook
 from fraudbatch.commands.feedback import FileResult, finish, load
-from fraudbatch.commands.inbox import Arrivals
+from fraudbatch.commands.night import webhook
+from fraudbatch.commands.night.inbox import Arrivals
+from fraudbatch.commands.night.review import Review, write_reviews
 from fraudbatch.commands.report import recent_since, scored_batches, summary_of, write_report
-from fraudbatch.commands.results import BatchResult, messages
 from fraudbatch.commands.retrain import RetrainResult, challenge
-from fraudbatch.commands.review import Review, write_reviews
-from fraudbatch.commands.scoring import Scoring
-from fraudbatch.commands.session import Session, counted, digest, session_for, shown
+from fraudbatch.commands.scoring.results import BatchResult
+from fraudbatch.commands.scoring.run import Scoring
+from fraudbatch.commands.session import Session, digest, session_for
 from fraudbatch.errors import FraudbatchError, IncompleteError, UsageError
 from fraudbatch.options import FeedbackFolder, RunOptions, ScoreOptions
+from fraudbatch.phrases import LISTED, counted, messages, shown
 from fraudbatch.settings import resolve
 from fraudbatch.workspace.runs import Runs
 from fraudbatch.workspace.store import Workspace, now
@@ -69,10 +70,12 @@ class RunResult(msgspec.Struct, kw_only=True):
             self.alarms += details
 
     def lines(self) -> list[str]:
-        lines = [item.line() for item in [*self.feedback[-10:], *self.batches[-10:]]]
+        lines = [file.line() for file in self.feedback[-LISTED:]]
+        lines += [batch.line() for batch in self.batches[-LISTED:]]
         if self.waiting:
             lines.append(
-                f"Waiting for {counted(len(self.waiting), 'file')} that changed moments ago (see --settle-seconds)."
+                f"Waiting for {counted(len(self.waiting), 'file')} that changed moments ago "
+                "(see --settle-seconds)."
             )
         lines += (self.retrain.lines() if self.retrain else []) + ["Nothing new."] * self.idle
         lines += messages(self.alarms, self.notes)

@@ -8,9 +8,10 @@ from typing import Unpack
 import msgspec
 
 from fraudbatch.clock import show_day
-from fraudbatch.commands.session import counted, session_for
+from fraudbatch.commands.session import session_for
 from fraudbatch.errors import UsageError
 from fraudbatch.options import PruneOptions
+from fraudbatch.phrases import counted, megabytes
 from fraudbatch.settings import resolve
 from fraudbatch.workspace.records import INPUTS
 from fraudbatch.workspace.store import now
@@ -29,7 +30,8 @@ class PruneResult(msgspec.Struct):
         if not self.batches:
             return [f"Nothing to prune: no batch with inputs ends before {show_day(self.before)}."]
         what = (
-            f"the model inputs of {counted(self.rows, 'row')} in {counted(len(self.batches), 'batch', 'batches')} "
+            f"the model inputs of {counted(self.rows, 'row')} in "
+            f"{counted(len(self.batches), 'batch', 'batches')} "
             f"from before {show_day(self.before)} ({megabytes(self.bytes)})"
         )
         rest = "Ids, keys, amounts, decisions and labels stay; retrain and explain lose the inputs."
@@ -80,7 +82,3 @@ def disk_use(folder: Path) -> int:
         with suppress(FileNotFoundError):
             total += path.stat().st_size
     return total
-
-
-def megabytes(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"

@@ -45,7 +45,8 @@ def report(**given: Unpack[ReportOptions]) -> ReportResult:
     with session_for(options) as session:
         if not session.workspace.exists:
             raise FraudbatchError(
-                f"Nothing has been scored in {session.workspace.root}. Run 'fraudbatch score', or choose another --workspace."
+                f"Nothing has been scored in {session.workspace.root}. Run 'fraudbatch "
+                "score', or choose another --workspace."
             )
         model = session.registry.folder(options["model"]).name if "model" in options else None
         summary = summary_of(session, options, since, until, model)
@@ -79,8 +80,8 @@ def summary_of(
     figures = _measure(session, batches, specs, options, since, until)
     parts = [
         model and f"model {model}",
-        since and f"from {show_day(since)}",
-        until and f"to {show_day(until)}",
+        f"from {show_day(since)}" if since else "",
+        f"to {show_day(until)}" if until else "",
     ]
     summary = summarise(
         figures,
@@ -181,6 +182,16 @@ def _gathered(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 def _describe(batch: Batch) -> BatchSummary:
     stored, verdict = batch.manifest, batch.drift()
     return BatchSummary(
-        batch.number, stored.source, stored.model or "", stored.first, stored.last, batch.rows + stored.rejected,
-        batch.rows, stored.flagged, stored.rejected, verdict.drift, verdict.why, stored.alarms,
-    )  # fmt: skip
+        batch.number,
+        stored.source,
+        stored.model or "",
+        stored.first,
+        stored.last,
+        batch.rows + stored.rejected,
+        batch.rows,
+        stored.flagged,
+        stored.rejected,
+        verdict.drift,
+        verdict.why,
+        stored.alarms,
+    )

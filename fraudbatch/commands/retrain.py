@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from fraudbatch import columns as c
-from fraudbatch.commands.learning import Lessons, learn, store_model
-from fraudbatch.commands.results import messages
-from fraudbatch.commands.session import Session, counted, digest, session_for, shown
-from fraudbatch.commands.training_data import settled
+from fraudbatch.commands.session import Session, digest, session_for
+from fraudbatch.commands.training.data import settled
+from fraudbatch.commands.training.learning import Lessons, Trained, learn, store_model
 from fraudbatch.features.encoding import Encoder
 from fraudbatch.model.bundle import CARD_PAGE, Model, Origin
 from fraudbatch.model.gate import MIN_FRAUDS, Gate, judge
 from fraudbatch.options import Fitting, RetrainOptions
+from fraudbatch.phrases import counted, messages, shown
 from fraudbatch.settings import resolve
 from fraudbatch.workspace.ledger import Ledger
 from fraudbatch.workspace.matching import learned_rows, repeated
@@ -90,7 +90,8 @@ def challenge(session: Session, options: Mapping[str, Any]) -> RetrainResult:
 
     if len(frauds) < MIN_FRAUDS:
         return too_few(
-            f"The settled rows that {champion.version} has not learned from hold {counted(len(frauds), 'fraud')}, "
+            f"The settled rows that {champion.version} has not learned from hold "
+            f"{counted(len(frauds), 'fraud')}, "
             f"and a fair test needs {MIN_FRAUDS}. Rows settle when chargeback lists cover the "
             f"{options['maturity_days']:g} days after them, or when every row of their day has a "
             "label. Verdicts on flagged rows alone are a biased sample."
@@ -101,7 +102,8 @@ def challenge(session: Session, options: Mapping[str, Any]) -> RetrainResult:
 
     if min(earlier.frauds, earlier.rows - earlier.frauds) < MIN_CLASS_ROWS:
         return too_few(
-            f"After the latest frauds are set aside for the test, only {earlier.frauds:,} are left to learn from."
+            f"After the latest frauds are set aside for the test, only {earlier.frauds:,} are "
+            "left to learn from."
         )
 
     stored = [batch.number for batch in batches], [file.number for file in workspace.feedback()]
@@ -114,7 +116,7 @@ def challenge(session: Session, options: Mapping[str, Any]) -> RetrainResult:
     if not challenger:
         spec = champion.spec
 
-        def fit(rows: Lessons, gate: Gate | None) -> Any:
+        def fit(rows: Lessons) -> Trained:
             names = (f"{counted(len(rows.by_batch), 'stored batch', 'stored batches')}",)
             origin = Origin(
                 "retrained",
@@ -124,25 +126,24 @@ def challenge(session: Session, options: Mapping[str, Any]) -> RetrainResult:
                 spec.origin.fit_from,
                 champion.version,
                 evidence,
-                gate,
             )
             return learn(
                 rows, spec.schema, spec.policy, origin, cast(Fitting, options), spec.schema.names
             )
 
-        trained = fit(earlier, None)
-        gate = _gate(latest, champion, trained.model, options["seed"])
-        if gate.decision == "not_enough_labels":
-            return too_few(gate.why)
-        trained = fit(lessons, gate) if gate.decision == "promoted" else trained
-        challenger = store_model(session, trained.model.with_origin(gate=gate), trained.card)
+        trained = fit(earlier)
+        judged = _gate(latest, champion, trained.model, options["seed"])
+        if judged.decision == "not_enough_labels":
+            return too_few(judged.why)
+        trained = fit(lessons) if judged.decision == "promoted" else trained
+        challenger = store_model(session, trained.model.with_origin(gate=judged), trained.card)
     gate = challenger.spec.origin.gate
     assert gate
 
     promoted = False
     if gate.decision == "promoted":
         with registry.lock:
-            # A person who changed the champion meanwhile, or has undone this one, has the last word.
+            # A person who has changed the champion, or undone this one, has the last word.
             tried = any(change.version == challenger.version for change in registry.changes())
             promoted = (
                 registry.champion() == champion.version
@@ -182,7 +183,8 @@ def _usable(session: Session, champion: Model, notes: list[str]) -> list[Batch]:
     ]
     if left_out := len(batches) - len(usable):
         notes.append(
-            f"Left out {counted(left_out, 'batch', 'batches')} that were pruned, or stored for a model with other inputs."
+            f"Left out {counted(left_out, 'batch', 'batches')} that were pruned, or stored "
+            "for a model with other inputs."
         )
     return usable
 
@@ -217,7 +219,7 @@ def _lessons(
 
 
 def _scores(rows: Lessons, model: Model) -> np.ndarray:
-    predictor, encoder = model.predictor(rows.rows), Encoder(model.spec.schema)
+    predictor, encoder = model.predictor(), Encoder(model.spec.schema)
     return np.concatenate(
         [
             predictor.predict(encoder.stored_matrix(frame))

@@ -6,8 +6,8 @@ from typing import Unpack
 
 import numpy as np
 
-from fraudbatch.commands.results import ScoreResult
-from fraudbatch.commands.scoring import Scoring
+from fraudbatch.commands.scoring.results import ScoreResult
+from fraudbatch.commands.scoring.run import Scoring
 from fraudbatch.commands.session import Inputs, Session, session_for, sources_of
 from fraudbatch.errors import FraudbatchError, IncompleteError, UsageError
 from fraudbatch.files.locations import STREAM, Source
@@ -100,7 +100,8 @@ def _bring_in(
                 f", and the starter model does not suit: {str(error).split('. ')[0]}"
             ) from None
         notes.append(
-            "Using the starter model, trained on one day of the public ULB and Worldline card data. "
+            "Using the starter model, trained on one day of the public ULB and "
+            "Worldline card data. "
             "Replace it with 'fraudbatch train YOUR_FILE'."
         )
     notes.extend(model.spec.origin.notes)

@@ -102,12 +102,3 @@ def read_options(options: Mapping[str, Any]) -> ReadOptions:
 def digest(*parts: object) -> str:
     """Name a set of options or inputs, to recognise work that has been done before."""
     return xxhash.xxh3_64_hexdigest(msgspec.json.encode(parts, order="deterministic"))
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
-def shown(path: str | Path) -> str:
-    """Shorten a path that lies below the working folder."""
-    return str(path).removeprefix(f"{Path.cwd()}{os.sep}")

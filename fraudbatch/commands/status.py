@@ -5,12 +5,12 @@ from typing import Unpack
 
 import msgspec
 
-from fraudbatch.commands.prune import disk_use, megabytes
+from fraudbatch.commands.prune import disk_use
 from fraudbatch.commands.report import recent_since, summary_of
-from fraudbatch.commands.results import messages
-from fraudbatch.commands.session import counted, session_for, shown
-from fraudbatch.metrics.performance import Coverage
+from fraudbatch.commands.session import session_for
+from fraudbatch.metrics.performance.results import Coverage
 from fraudbatch.options import StatusOptions
+from fraudbatch.phrases import counted, megabytes, messages, shown
 from fraudbatch.settings import resolve
 from fraudbatch.workspace.runs import RunRecord, Runs
 
@@ -47,16 +47,26 @@ class StatusResult(msgspec.Struct, kw_only=True):
         facts = {
             "Workspace": shown(self.workspace),
             "Champion": self.champion or "none; make one with 'fraudbatch train FILE'",
-            "Last run": f"{run.started:%Y-%m-%d %H:%M} UTC, {'failed' if run.errors else 'done'} in {run.seconds:.1f} s"
+            "Last run": (
+                f"{run.started:%Y-%m-%d %H:%M} UTC, {'failed' if run.errors else 'done'} in "
+                f"{run.seconds:.1f} s"
+            )
             if run
             else "never",
             "Labels": seen
-            and f"{seen.labelled:,} of {counted(self.rows, 'recent row')} labelled, {seen.settled:,} settled; {seen.reviewed:,} of {self.flagged:,} flagged rows reviewed",
+            and (
+                f"{seen.labelled:,} of {counted(self.rows, 'recent row')} labelled, "
+                f"{seen.settled:,} settled; {seen.reviewed:,} of {self.flagged:,} flagged "
+                "rows reviewed"
+            ),
             "Disk": megabytes(sum(self.disk_bytes.values())) + (f" ({parts})" if parts else ""),
         }
         lines = [f"{title:<11}{text}" for title, text in facts.items() if text]
         lines += [
-            f"{'' if index else 'Latest':<11}{s.kind} {s.number}: {Path(s.input).name}, {counted(s.rows, 'row')}"
+            (
+                f"{'' if index else 'Latest':<11}{s.kind} {s.number}: {Path(s.input).name}, "
+                f"{counted(s.rows, 'row')}"
+            )
             for index, s in enumerate(self.latest[:LISTED])
         ]
         return lines + (messages(self.alarms, []) or ["No open alarms."])

@@ -4,16 +4,17 @@ from typing import Unpack
 
 import msgspec
 
-from fraudbatch.commands import planning, training_data
 from fraudbatch.commands.intake import publish_rejected
-from fraudbatch.commands.learning import learn, policy_of, store_model
 from fraudbatch.commands.models import ModelResult
-from fraudbatch.commands.results import messages
 from fraudbatch.commands.session import Inputs, session_for
+from fraudbatch.commands.training import planning
+from fraudbatch.commands.training.data import stage
+from fraudbatch.commands.training.learning import learn, policy_of, store_model
 from fraudbatch.features.roles import ColumnUse
 from fraudbatch.model.bundle import Origin
 from fraudbatch.model.policy import Policy
 from fraudbatch.options import TrainOptions
+from fraudbatch.phrases import messages
 from fraudbatch.settings import resolve
 
 
@@ -46,7 +47,7 @@ def train(inputs: Inputs, **given: Unpack[TrainOptions]) -> TrainResult:
         if options.get("dry_run"):
             return TrainResult(features=plan.schema.names, columns=plan.uses, notes=plan.notes)
         session.lock()
-        data = training_data.stage(session, sources, plan.schema, options)
+        data = stage(session, sources, plan.schema, options)
         lessons, manifest = data.lessons, data.batch.manifest
         origin = Origin("trained", (manifest.source,), span=lessons.span, fit_from=data.fit_from)
         trained = learn(lessons, data.schema, policy, origin, options, plan.unchecked(data.schema))

@@ -5,11 +5,11 @@ from typing import Unpack
 
 import msgspec
 
-from fraudbatch.commands.results import messages
 from fraudbatch.commands.session import Input, Session, session_for
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files.locations import matching
 from fraudbatch.options import Common
+from fraudbatch.phrases import messages
 from fraudbatch.settings import resolve
 from fraudbatch.workspace.records import Batch, Feedback
 from fraudbatch.workspace.store import Withdrawal, now, user
@@ -54,7 +54,8 @@ def withdraw(what: Input | int, **given: Unpack[Common]) -> WithdrawResult:
         )
         if learned & {withdrawal.number for withdrawal in done}:
             notes.append(
-                f"The champion, {champion}, learned from these rows. Train or roll back to be rid of them."
+                f"The champion, {champion}, learned from these rows. Train or roll back to be "
+                "rid of them."
             )
     return WithdrawResult(done, notes)
 
@@ -71,7 +72,8 @@ def _numbers(session: Session, file: str) -> list[int]:
         if len({record.manifest.content for record in found}) > 1:
             numbers = ", ".join(str(record.number) for record in found)
             raise FraudbatchError(
-                f"Several different files were loaded as {Path(file).name}. Give a number: {numbers}."
+                f"Several different files were loaded as {Path(file).name}. Give a "
+                f"number: {numbers}."
             )
     if not found:
         raise FraudbatchError(

@@ -84,7 +84,7 @@ def convert_sample(values: pl.Series, kind: Kind, options: ReadOptions) -> pl.Se
     """Convert sampled values, to judge a column by. The reader deals with bad or doubtful ones."""
     need = Need(values.name, kind)
     try:
-        style = find_styles([need], [values.to_frame()], options, points=True)[need]
+        style = find_styles([need], [{values.name: values}], options, points=True)[need]
     except FraudbatchError:
         style = Style(decimal=".", order="dmy")
     return parse_cells(values, kind, style)[0]

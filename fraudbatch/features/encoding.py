@@ -52,7 +52,7 @@ class Encoder:
         return self.matrix([frame[name] for name in self.names], len(frame))
 
     def frame(self, inputs: Sequence[pl.Series], matrix: np.ndarray) -> pl.DataFrame:
-        """Give the inputs as they are stored: categories as text, numbers as the booster saw them."""
+        """Give the inputs as stored: categories as text, numbers as the booster saw them."""
         return pl.DataFrame(
             values.alias(name) if name in self._codes else pl.Series(name, row)
             for name, values, row in zip(self.names, inputs, matrix, strict=True)

@@ -66,7 +66,8 @@ def _feature(
         plain = plain_text(values, exact=exact)
         if plain.n_unique() < len(plain):
             raise FraudbatchError(
-                f"The booster's categories for {name!r} differ only in spaces, which files do not keep. Retrain it on trimmed values."
+                f"The booster's categories for {name!r} differ only in spaces, which files do "
+                "not keep. Retrain it on trimmed values."
             )
         return Feature(name, name, "text", tuple(plain), exact)
     column = preview.find(name)
@@ -85,7 +86,8 @@ def _feature(
         )
         raise FraudbatchError(
             f"For {name!r} the booster takes {takes}, but the file holds {kind}. Redo the encoding "
-            f"from training, as in --derive \"{name}=CASE {name} WHEN 'a' THEN 0 WHEN 'b' THEN 1 END\"."
+            f"from training, as in --derive \"{name}=CASE {name} WHEN 'a' THEN 0 WHEN 'b' "
+            'THEN 1 END".'
         )
     return Feature(name, name, "flag" if kind == "flag" else "number")
 
@@ -98,7 +100,8 @@ def _ask_for_names(preview: Preview, wanted: int, given: int) -> str:
     ]
     example = ",".join(numbers) if len(numbers) == wanted else "A,B,C"
     return (
-        f"The booster has {wanted} inputs and no names for them{f', and --feature lists {given}' if given else ''}. "
+        f"The booster has {wanted} inputs and no names for "
+        f"them{f', and --feature lists {given}' if given else ''}. "
         "A wrong order would give wrong scores with no error, so list them once, in the order of "
         f"training: fraudbatch models import FILE --sample INPUT --feature {example}"
     )

@@ -48,7 +48,7 @@ def _words(values: pl.Series) -> np.ndarray:
         numbers = values.cast(pl.Float32).to_numpy() + np.float32(0)  # Adding turns -0 into 0.
         bits = numbers.view("<u4")
         bits[np.isnan(numbers)] = _NAN_BITS
-        return bits[np.newaxis]
+        return np.atleast_2d(bits)
     return wide.to_numpy().view("<u4").reshape(-1, 2).T
 
 

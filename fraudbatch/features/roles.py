@@ -208,8 +208,13 @@ def _refuse_leaking_date(preview: Preview, name: str, roles: Roles) -> None:
         return
     frauds = parse_labels(words).fill_null(False)
     filled = preview.values(name, "text").is_not_null()
-    both = (frauds & filled).sum()
-    if both >= 5 and both >= 0.5 * frauds.sum() and both >= 0.9 * filled.sum() and not filled.all():
+    both = len(frauds.filter(frauds & filled))
+    if (
+        both >= 5
+        and both >= 0.5 * int(frauds.sum())
+        and both >= 0.9 * int(filled.sum())
+        and not filled.all()
+    ):
         raise FraudbatchError(
             f"{name!r} gives the label away: it is filled in only for frauds. If it says when the "
             f"fraud became known, pass --label-time {name}; otherwise --ignore {name}. --feature "

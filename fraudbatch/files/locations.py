@@ -115,7 +115,7 @@ class Source:
 def find(inputs: Iterable[str | os.PathLike[str]]) -> list[Source]:
     """List each input's files in name order, once each. An input with no file is an error."""
     sources: dict[str, Source] = {}
-    for given in map(os.fspath, inputs):
+    for given in map(str, inputs):
         found = matching(given)
         if not found:
             raise FraudbatchError(

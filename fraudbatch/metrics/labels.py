@@ -11,9 +11,12 @@ from fraudbatch.columns import CHARGEBACK, ID, KNOWN, LABEL, REVIEWED, TIME
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files.masking import mask_text
 
-FRAUD = "1 true t yes y fraud fraudulent confirmed_fraud fraud_confirmed confirmed_risk true_positive chargeback"
-GENUINE = "0 false f no n genuine legit legitimate not_fraud no_fraud non_fraud nonfraud false_positive false_alarm confirmed_legit confirmed_genuine"
-UNDECIDED = "unset pending unknown undecided unreviewed open in_review under_review unsure tbd na n/a nan none null ?"
+FRAUD = """1 true t yes y fraud fraudulent confirmed_fraud fraud_confirmed confirmed_risk
+    true_positive chargeback"""
+GENUINE = """0 false f no n genuine legit legitimate not_fraud no_fraud non_fraud nonfraud
+    false_positive false_alarm confirmed_legit confirmed_genuine"""
+UNDECIDED = """unset pending unknown undecided unreviewed open in_review under_review unsure tbd
+    na n/a nan none null ?"""
 WORDS: dict[str, bool | None] = {
     **dict.fromkeys(FRAUD.split(), True),
     **dict.fromkeys(GENUINE.split(), False),
@@ -70,7 +73,7 @@ class Resolved:
     Attributes:
         winners: POSITION, LABEL, CHARGEBACK, REVIEWED and KNOWN for each row with a label. KNOWN
             is the earliest date on a fraud's labels, if they have any.
-        tallies: For each FEEDBACK, how many labels "matched", were "ambiguous" or "changed" a row's.
+        tallies: For each FEEDBACK, the counts "matched", "ambiguous" and "changed".
     """
 
     winners: pl.DataFrame
@@ -92,14 +95,21 @@ def resolve(rows: pl.LazyFrame, labels: pl.DataFrame) -> Resolved:
         doubtful = found.filter(pl.col(TIME).n_unique().over(ID) > 1)
     ambiguous = untimed.join(doubtful, on=ID, how="semi")
     pairs = pl.concat(
-        [found.join(timed, on=[ID, TIME]), found.join(untimed.join(doubtful, on=ID, how="anti"), on=ID)],
+        [
+            found.join(timed, on=[ID, TIME]),
+            found.join(untimed.join(doubtful, on=ID, how="anti"), on=ID),
+        ],
         how="diagonal",
     ).select(
-        POSITION, LABEL, CHARGEBACK, FEEDBACK, LINE,
+        POSITION,
+        LABEL,
+        CHARGEBACK,
+        FEEDBACK,
+        LINE,
         pl.coalesce(LABELLED_AT, LOADED_AT).alias("order"),
         (~pl.col(CHARGEBACK)).alias(REVIEWED),
         pl.when(LABEL).then(LABELLED_AT).alias(KNOWN),
-    )  # fmt: skip
+    )
     several = pairs[POSITION].is_duplicated()
     contested = (
         pairs.filter(several)

@@ -120,19 +120,15 @@ class Model:
         write_bytes(folder / BOOSTER_FILE, self.booster)
         write_json(folder / SPEC_FILE, self.spec)
 
-    def predictor(self, rows: int | None = None) -> Predictor:
-        """Get a predictor that has passed the probes.
-
-        Args:
-            rows: How many rows it will score. None compiles whatever that costs.
-        """
-        predictor = Predictor(self.booster, rows=rows)
+    def predictor(self) -> Predictor:
+        """Get a predictor that has passed the probes."""
+        predictor = Predictor(self.booster)
         probes = self.spec.probes
         matrix = np.frombuffer(probes.rows, "<f4").reshape(len(self.spec.schema.names), -1)
         if not np.allclose(predictor.predict(matrix.copy()), probes.probabilities, 0, TOLERANCE):
             raise FraudbatchError(
-                f"Model {self.version} no longer gives the scores that it was saved with, on the "
-                f"{predictor.engine} predictor. Install the XGBoost that made it, or a later one."
+                f"Model {self.version} no longer gives the scores that it was saved with, so "
+                "nothing was scored. Use the fraudbatch that made it, or train or import it again."
             )
         return predictor
 

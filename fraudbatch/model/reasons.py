@@ -68,13 +68,13 @@ class Explainer:
         """
         rows = np.arange(len(contributions))
         count = min(count, len(self._names))
-        features = np.empty((count, len(rows)), np.int64)
-        raising = np.empty(features.shape, bool)
+        ranked = np.empty((count, len(rows)), np.int64)
+        raising = np.empty(ranked.shape, bool)
         for rank in range(count):
-            features[rank] = contributions.argmax(axis=1)
-            raising[rank] = contributions[rows, features[rank]] > 0
-            contributions[rows, features[rank]] = -np.inf
-        features, rows = features.ravel(), np.tile(rows, count)
+            ranked[rank] = contributions.argmax(axis=1)
+            raising[rank] = contributions[rows, ranked[rank]] > 0
+            contributions[rows, ranked[rank]] = -np.inf
+        features, rows = ranked.ravel(), np.tile(rows, count)
         values = pl.Series("value", matrix[features, rows], nan_to_null=True)
         texts = self._numbers(np.minimum(features, self._from_file - 1), values)
         special = [

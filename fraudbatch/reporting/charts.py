@@ -81,9 +81,9 @@ def trends(periods: Sequence[Period], promised: Performance | None) -> list[Char
     figures = [period.performance for period in periods]
     top = [now.top_k for now in figures if now.top_k]
     series = [
-        ("Precision", [now.precision for now in figures], promised and promised.precision),
-        ("Recall", [now.recall for now in figures], promised and promised.recall),
-        ("PR-AUC", [now.pr_auc for now in figures], promised and promised.pr_auc),
+        ("Precision", [now.precision for now in figures], promised.precision if promised else None),
+        ("Recall", [now.recall for now in figures], promised.recall if promised else None),
+        ("PR-AUC", [now.pr_auc for now in figures], promised.pr_auc if promised else None),
         (f"Precision in the top {top[0].k:,} a day", [best.rows for best in top], None),
     ]
     charts = []

@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from fraudbatch.clock import show_day, show_time
 from fraudbatch.model.baselines import Comparison
 from fraudbatch.model.card import Card
+from fraudbatch.phrases import counted
 from fraudbatch.reporting import card_charts, charts, drift_charts, text
 from fraudbatch.reporting.canvas import shorten
 from fraudbatch.reporting.summary import Summary
@@ -72,7 +73,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        percent=text.percent, decimal=text.decimal, count=text.count, figure=text.figure
+        percent=text.percent, decimal=text.decimal, count=counted, figure=text.figure
     )
     environment.filters.update(
         number="{:,.0f}".format,

@@ -1,9 +1,8 @@
 """Figures in words: the terminal lines, and the number formats that the pages share."""
 
 from fraudbatch.metrics.performance import Metric, Performance
+from fraudbatch.phrases import counted, messages, shown
 from fraudbatch.reporting.summary import Summary
-
-SHOWN_ALARMS = 10
 
 
 def percent(share: float) -> str:
@@ -20,11 +19,6 @@ def decimal(value: float) -> str:
     return f"{value if value == 1 else min(value, 0.999):.3f}"
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
-    """Give "1 row" or "1,200 rows"."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def figure(metric: Metric, *, as_share: bool = True) -> str:
     """Give "81.3% (77.0% to 85.1%)", or "unknown"."""
     if metric.value is None or metric.low is None or metric.high is None:
@@ -39,27 +33,24 @@ def describe(summary: Summary) -> list[str]:
     now, drift = summary.performance, summary.drift
     scope = f" ({summary.scope})" if summary.scope else ""
     lines = [
-        f"{count(now.rows, 'transaction')}{scope}: {now.flagged:,} flagged, "
+        f"{counted(now.rows, 'transaction')}{scope}: {now.flagged:,} flagged, "
         f"{now.coverage.labelled:,} labelled",
         *_figures(now),
     ]
     if learned := summary.in_sample:
         lines.append(
-            f"Left out: {count(learned.rows, 'row')} that the model learned from. On those, "
+            f"Left out: {counted(learned.rows, 'row')} that the model learned from. On those, "
             f"precision is {figure(learned.precision)} and recall {figure(learned.recall)}."
         )
     if drift.tested:
-        tested = count(drift.tested, "batch", "batches")
+        tested = counted(drift.tested, "batch", "batches")
         lines.append(f"Drift      alarms in {drift.alarmed:,} of {tested}")
     elif drift.why:
         lines.append(f"Drift      unknown. {drift.why}")
-    lines += [f"Note: {note}" for note in summary.notes]
-    lines += [f"ALARM: {alarm}" for alarm in summary.alarms[:SHOWN_ALARMS]]
-    if more := len(summary.alarms[SHOWN_ALARMS:]):
-        lines.append(f"And {count(more, 'more alarm')}.")
+    lines += messages(summary.alarms, summary.notes)
     if not summary.alarms:
         lines.append("No alarms.")
-    return [*lines, f"Report: {summary.html}"] if summary.html else lines
+    return [*lines, f"Report: {shown(summary.html)}"] if summary.html else lines
 
 
 def _figures(now: Performance) -> list[str]:
@@ -78,6 +69,6 @@ def _figures(now: Performance) -> list[str]:
         missed = "" if now.amount_missed is None else f", {now.amount_missed:,.2f} missed"
         lines.append(f"Amount     {now.amount_caught:,.2f} caught{missed}")
     if (beyond := now.overflow) and beyond.rows:
-        rows = count(beyond.rows, "flagged row")
+        rows = counted(beyond.rows, "flagged row")
         lines.append(f"Overflow   {rows} beyond the daily limit of {beyond.limit:,}")
     return lines

@@ -96,7 +96,7 @@ class Ledger:
     def frames(
         self, batch: Batch, columns: Sequence[str], maturity_days: float
     ) -> Iterator[pl.DataFrame]:
-        """Yield each part with TIME, BATCH, ROW, LABEL, CHARGEBACK, REVIEWED, MATURE and COMPLETE."""
+        """Yield each part, with TIME, BATCH, ROW, LABEL, CHARGEBACK, REVIEWED, MATURE, COMPLETE."""
         start = self._starts[batch.number]
         state = self._marks.state[start : start + batch.rows]
         ranges = mature_ranges(self._spans, timedelta(maturity_days))

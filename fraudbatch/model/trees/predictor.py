@@ -30,13 +30,9 @@ class Predictor:
 
     Args:
         booster: JSON from ``read_booster`` or ``finish``.
-        rows: Has no effect: the code is the same for every model, and compiles in less time than
-            XGBoost takes to import.
     """
 
-    engine = "compiled"
-
-    def __init__(self, booster: bytes, *, rows: int | None = None) -> None:
+    def __init__(self, booster: bytes) -> None:
         self._booster = booster
         self.forest = _cached_forest(booster)
         self._kernels = host_kernels()

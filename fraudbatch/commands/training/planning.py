@@ -40,7 +40,8 @@ def plan(session: Session, sources: Sequence[Source], options: CompareOptions) -
         stray := {"all_fraud", "where", "since", "as_of"} & {k for k, v in options.items() if v}
     ):
         raise UsageError(
-            f"--{min(stray).replace('_', '-')} describes a file of labels. Name that file with --labels."
+            f"--{min(stray).replace('_', '-')} describes a file of labels. Name that file "
+            "with --labels."
         )
     reading = read_options(options)
     tables = (open_table(source, reading) for source in sources)

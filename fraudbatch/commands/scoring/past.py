@@ -67,7 +67,7 @@ def scratch_batch(session: Session, index: int, parts: Iterable[pl.DataFrame]) -
 
 
 def without_repeats(files: Sequence[Batch], scratch: Path) -> list[Batch]:
-    """Pick the files that can share one pass: those that repeat no transaction of an earlier one."""
+    """Pick the files that can share one pass: those with no row of an earlier one."""
     together: list[Batch] = []
     for file in files:
         if not any(map(len, shared(file, together, scratch))):

@@ -10,9 +10,9 @@ from msgspec import structs
 
 from fraudbatch import columns as c
 from fraudbatch.clock import EPOCH, parse_time, show_day
-from fraudbatch.commands import label_columns as find
 from fraudbatch.commands.intake import Account, span
-from fraudbatch.commands.session import Session, counted, digest, read_options
+from fraudbatch.commands.labelling import finding
+from fraudbatch.commands.session import Session, digest, read_options
 from fraudbatch.errors import UsageError
 from fraudbatch.features import derive
 from fraudbatch.features.binding import Binder, Preview, applicable
@@ -24,6 +24,7 @@ from fraudbatch.files.masking import mask
 from fraudbatch.files.table import open_table
 from fraudbatch.metrics.labels import LABELLED_AT, Span, check_words, parse_labels
 from fraudbatch.options import LabelFile
+from fraudbatch.phrases import counted
 from fraudbatch.settings import declared
 from fraudbatch.threads import map_in_threads
 from fraudbatch.workspace.records import LABELS, Batch, Feedback, FeedbackManifest, scan, write_part
@@ -94,9 +95,19 @@ class LabelStager:
         latest = max(filter(None, self._dates), default=None)
         seen = [EPOCH, latest, seen_until, self._session.workspace.latest_time(), *self._times]
         manifest = FeedbackManifest(
-            self._name, content, reading, now(), self._parts, self._undecided, rejected,
-            self._column is None, min(times, default=None), max(times, default=None), latest, max(filter(None, seen)),
-        )  # fmt: skip
+            self._name,
+            content,
+            reading,
+            now(),
+            self._parts,
+            self._undecided,
+            rejected,
+            self._column is None,
+            min(times, default=None),
+            max(times, default=None),
+            latest,
+            max(filter(None, seen)),
+        )
         return Feedback(0, self.folder, manifest)
 
 
@@ -136,17 +147,17 @@ def stage_labels(
         if whole:  # The model may have made its label column too.
             made = applicable(table, {d.name: d.sql for d in derives}, ())
             preview = Preview.of(table, made, reading)
-        id_ = None if whole else find.id_column(preview, roles, options, batches)
-        label = find.label_column(preview, roles, options)
-        date = find.date_column(preview, roles, options, whole=whole)
+        id_ = None if whole else finding.id_column(preview, roles, options, batches)
+        label = finding.label_column(preview, roles, options)
+        date = finding.date_column(preview, roles, options, whole=whole)
         if where := options.get("where"):
             derives.append(derive.define(_WHERE, where, preview.sample, preview.kinds, reading)[0])
     binder = Binder(derives, reading, preparer.binder.needs if preparer else {})
-    wanted = ((id_, "id"), (label, "text"), (date, "time"), (where and _WHERE, "flag"))
-    read_id, read_label, read_date, read_where = (
-        name and binder.column(name, kind) for name, kind in wanted
-    )
-    prefixed = bool(id_) and find.is_prefixed(id_ or "", batches)
+    read_id = binder.column(id_, "id") if id_ else None
+    read_label = binder.column(label, "text") if label else None
+    read_date = binder.column(date, "time") if date else None
+    read_where = binder.column(_WHERE, "flag") if where else None
+    prefixed = bool(id_) and finding.is_prefixed(id_ or "", batches)
     reader = table.reader(binder.needs)
 
     as_of = parse_time(options["as_of"], end_of_day=True) if "as_of" in options else None
@@ -161,6 +172,9 @@ def stage_labels(
             named = read_id(values).is_not_null()
             without_id += len(values) - int(named.sum())
             values = values.filter(named)
+            ids = finding.as_fraud_ids(read_id(values), prefixed=prefixed)
+        elif preparer:
+            ids = preparer.ids(values)
         dates = read_date(values) if read_date else None
         if as_of:
             dates = (
@@ -169,9 +183,7 @@ def stage_labels(
                 else dates.fill_null(as_of)
             )
         stager.add(
-            preparer.ids(values)
-            if preparer
-            else find.as_fraud_ids(read_id(values), prefixed=prefixed),
+            ids,
             preparer.facts(values)[0] if preparer else None,
             read_label(values) if read_label else None,
             dates,
@@ -207,7 +219,8 @@ def _covered(account: Account, options: Mapping[str, Any], as_of: datetime | Non
         raise UsageError(f"{account.name} has no dates, so --since needs --as-of too.")
     if first and last and first > last:
         raise UsageError(
-            f"The list would start on {show_day(first)} and end on {show_day(last)}. Check --since and --as-of."
+            f"The list would start on {show_day(first)} and end on {show_day(last)}. Check "
+            "--since and --as-of."
         )
     return Span(first, last, 0) if first and last else None
 
@@ -229,10 +242,11 @@ def feedback_alarms(
     if feedback.labels and not counts["matched"] + counts["ambiguous"]:
         theirs, ours = (
             ", ".join(mask(ids.select(c.ID).head(3).collect().to_series()))
-            for ids in (scan(feedback.paths()), find.stored_ids(batches))
+            for ids in (scan(feedback.paths()), finding.stored_ids(batches))
         )
         why = (
-            f"Its ids read as {theirs}, and stored ids look like {ours}. Check --id, leading zeros, "
+            f"Its ids read as {theirs}, and stored ids look like {ours}. Check --id, "
+            "leading zeros, "
             "and that the transactions were scored without --no-keep"
             if ours
             else "No transactions are stored yet"

@@ -15,10 +15,10 @@ from fraudbatch import columns as c
 from fraudbatch import logs
 from fraudbatch.clock import parse_time
 from fraudbatch.commands.intake import Account, Opened, span
-from fraudbatch.commands.label_files import LabelStager, feedback_alarms, stage_labels
-from fraudbatch.commands.learning import Lessons
-from fraudbatch.commands.past import keyed_rows
+from fraudbatch.commands.labelling.staging import LabelStager, feedback_alarms, stage_labels
+from fraudbatch.commands.scoring.past import keyed_rows
 from fraudbatch.commands.session import Session, digest, read_options
+from fraudbatch.commands.training.learning import Lessons
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.features import names
 from fraudbatch.features.encoding import Encoder
@@ -91,9 +91,18 @@ def stage(
         _read(session, source, schema, options, account, stager, marks)
     account.close()
     manifest = BatchManifest(
-        name, content, "", now(), account.parts, schema.stored_columns(), schema.definitions(),
-        account.first, account.last, account.rejected, [],
-    )  # fmt: skip
+        name,
+        content,
+        "",
+        now(),
+        account.parts,
+        schema.stored_columns(),
+        schema.definitions(),
+        account.first,
+        account.last,
+        account.rejected,
+        [],
+    )
     batch = Batch(0, folder, manifest)
     how = digest(vars(read_options(options)), schema.roles, schema.derives)
     alarms, notes = account.alarms(), list[str]()
@@ -188,10 +197,13 @@ def _read(
                 winners = labels.with_row_index(POSITION).drop_nulls(c.LABEL)
                 marks.note(
                     winners.select(
-                        pl.col(POSITION).cast(pl.Int64) + start, c.LABEL, pl.col(LABELLED_AT).alias(c.KNOWN),
-                        pl.lit(False).alias(c.CHARGEBACK), pl.lit(True).alias(c.REVIEWED),
+                        pl.col(POSITION).cast(pl.Int64) + start,
+                        c.LABEL,
+                        pl.col(LABELLED_AT).alias(c.KNOWN),
+                        pl.lit(False).alias(c.CHARGEBACK),
+                        pl.lit(True).alias(c.REVIEWED),
                     )
-                )  # fmt: skip
+                )
 
 
 def _store_chunk(
@@ -229,7 +241,7 @@ def _separate_labels(
 def _with_history(
     schema: Schema, ledger: Ledger, options: CompareOptions, notes: list[str]
 ) -> Schema:
-    """Turn history on where there is a time and a key, and label features where labels are dated."""
+    """Turn on history given a time and a key, and label features given a label delay."""
     roles = schema.roles
     if options.get("no_history") or not roles.time or not roles.keys():
         return schema

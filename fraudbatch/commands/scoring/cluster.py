@@ -36,7 +36,8 @@ def connected(address: str, scratch: Path) -> Iterator[Mapper]:
             client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         except TimeoutError:
             raise FraudbatchError(
-                f"The scheduler at {address} has no workers. Start one with 'dask worker {address}'."
+                f"The scheduler at {address} has no workers. Start one with 'dask "
+                f"worker {address}'."
             ) from None
         blind = [worker for worker, sees in client.run(scratch.is_dir).items() if not sees]
         if blind:

@@ -18,7 +18,6 @@ from fraudbatch.files.table import Chunk, Piece, Reader
 from fraudbatch.metrics import drift
 from fraudbatch.model.bundle import Model
 from fraudbatch.model.reasons import Explainer
-from fraudbatch.model.trees.predictor import Predictor
 from fraudbatch.workspace.records import INPUTS, ROWS, write_part
 
 # Kept beside a batch's flagged rows for the review file, and never shown.
@@ -60,10 +59,10 @@ class Scored:
 class LoadedModel:
     """A model with all that scoring builds from it once."""
 
-    def __init__(self, model: Model, rows: int | None = None) -> None:
+    def __init__(self, model: Model) -> None:
         self.version = model.version
         self.spec = model.spec
-        self.predictor: Predictor = model.predictor(rows)
+        self.predictor = model.predictor()
         self.encoder = Encoder(model.spec.schema)
         self.explainer = Explainer(model.spec.schema, model.spec.reference)
 

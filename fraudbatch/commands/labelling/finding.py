@@ -72,7 +72,8 @@ def _likeliest_id(preview: Preview, roles: Roles, batches: Sequence[Batch]) -> s
         (only,) = preview.kinds
         if any(map(str.isdigit, only)):
             raise FraudbatchError(
-                f"The first line, {mask_text(only)!r}, looks like an id. Add a header line above it, such as 'id'."
+                f"The first line, {mask_text(only)!r}, looks like an id. Add a header line "
+                "above it, such as 'id'."
             )
         return only
     if len(named) == 1:
@@ -142,7 +143,8 @@ def _check_all_fraud(preview: Preview) -> None:
             and not parse_labels(values).all()
         ):
             raise FraudbatchError(
-                f"Column {name!r} calls some rows genuine. Leave out --all-fraud, or pick the frauds with --where."
+                f"Column {name!r} calls some rows genuine. Leave out --all-fraud, or pick the "
+                "frauds with --where."
             )
         fraud = values.str.contains("(?i)fraud") & ~values.str.contains("(?i)no[nt]?[ _-]?fraud")
         if names.fits(name, names.REASON) and "fraud" not in names.words(name) and not fraud.all():
@@ -150,7 +152,8 @@ def _check_all_fraud(preview: Preview) -> None:
             example = next(iter(mask(values.filter(fraud))), seen[0])
             quoted = name if name.isidentifier() else f'\\"{name}\\"'
             raise FraudbatchError(
-                f"Column {name!r} gives reasons ({', '.join(seen.head(8))}), and not every dispute is "
+                f"Column {name!r} gives reasons ({', '.join(seen.head(8))}), and not "
+                "every dispute is "
                 f"fraud. Pick the frauds, as in --where \"{quoted} = '{example}'\", or take every "
                 "row with --where true."
             )

@@ -10,8 +10,8 @@ import polars as pl
 
 from fraudbatch import columns as c
 from fraudbatch import logs
-from fraudbatch.commands.chunks import HIDDEN, ChunkScorer, Scored, Task
 from fraudbatch.commands.intake import Account, Mapper, Opened
+from fraudbatch.commands.scoring.chunks import HIDDEN, ChunkScorer, Scored, Task
 from fraudbatch.commands.session import Session
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files.locations import matching
@@ -37,7 +37,7 @@ class Pass:
     def run(
         self, scorer: ChunkScorer, tasks: Iterable[Task], mapper: Mapper
     ) -> Iterator[pl.DataFrame]:
-        """Yield each chunk's output in input order. Raises before the end if the file is unsound."""
+        """Yield each chunk's output in input order. An unsound file raises before the end."""
         source, started = self.opened.table.source, time.perf_counter()
         with logs.progress(Path(source.name).name, self.opened.table.rows_estimate) as advance:
             for chunk in mapper(scorer, tasks):

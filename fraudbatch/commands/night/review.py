@@ -7,9 +7,9 @@ import polars as pl
 
 from fraudbatch import columns as c
 from fraudbatch.clock import show_day
-from fraudbatch.commands.chunks import HIDDEN
-from fraudbatch.commands.delivery import stored_flagged
 from fraudbatch.commands.report import scored_batches
+from fraudbatch.commands.scoring.chunks import HIDDEN
+from fraudbatch.commands.scoring.delivery import stored_flagged
 from fraudbatch.commands.session import Session
 from fraudbatch.files.ranking import Ranking
 from fraudbatch.files.writing import write_table

@@ -4,10 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from fraudbatch.commands.session import counted, shown
 from fraudbatch.metrics.drift import Drift
-
-LISTED = 10
+from fraudbatch.phrases import LISTED, counted, messages, shown
 
 
 class BatchResult(msgspec.Struct, kw_only=True):
@@ -45,7 +43,10 @@ class BatchResult(msgspec.Struct, kw_only=True):
             if self.batch
             else ""
         )
-        return f"{self.input}: {self.flagged:,} of {counted(self.scored, 'row')} flagged{rejected}{stored}"
+        return (
+            f"{self.input}: {self.flagged:,} of {counted(self.scored, 'row')} "
+            f"flagged{rejected}{stored}"
+        )
 
 
 class ScoreResult(msgspec.Struct, kw_only=True):
@@ -54,13 +55,11 @@ class ScoreResult(msgspec.Struct, kw_only=True):
     Attributes:
         threshold: None with ``--top``.
         trial: The rows were not stored, because the champion's own decisions were not asked for.
-        engine: The predictor that ran, or None if every file was skipped.
     """
 
     model: str
     threshold: float | None
     trial: bool
-    engine: str | None
     rows: int
     scored: int
     flagged: int
@@ -82,7 +81,8 @@ class ScoreResult(msgspec.Struct, kw_only=True):
         if len(self.batches) > 1:
             rejected = f", {self.rejected:,} rejected" if self.rejected else ""
             lines.append(
-                f"In all: {self.flagged:,} of {self.scored:,} rows flagged in {counted(len(done), 'file')}{rejected}"
+                f"In all: {self.flagged:,} of {self.scored:,} rows flagged in "
+                f"{counted(len(done), 'file')}{rejected}"
             )
         lines += messages(self.alarms, self.notes)
         for title, paths in (
@@ -95,16 +95,3 @@ class ScoreResult(msgspec.Struct, kw_only=True):
                     f"{title}: {'standard output' if files[0] == '-' else shown(files[0])}{more}"
                 )
         return lines
-
-
-def messages(alarms: list[str], notes: list[str]) -> list[str]:
-    more = (
-        [f"ALARM: and {len(alarms) - LISTED:,} more, which --json lists"]
-        if len(alarms) > LISTED
-        else []
-    )
-    return [
-        *(f"ALARM: {text}" for text in alarms[:LISTED]),
-        *more,
-        *(f"Note: {text}" for text in notes[:LISTED]),
-    ]

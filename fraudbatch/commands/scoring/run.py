@@ -4,28 +4,20 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from fraudbatch import columns as c
-from fraudbatch.commands import past
-from fraudbatch.commands.chunks import HIDDEN, ChunkScorer, LoadedModel, Task
-from fraudbatch.commands.delivery import Delivery, stored_flagged
 from fraudbatch.commands.intake import Account, Mapper, Opened, publish_rejected
-from fraudbatch.commands.passes import DriftJudge, Pass
-from fraudbatch.commands.results import BatchResult, ScoreResult
-from fraudbatch.commands.session import (
-    Session,
-    about,
-    counted,
-    digest,
-    explained,
-    is_passing,
-    read_options,
-)
+from fraudbatch.commands.scoring import past
+from fraudbatch.commands.scoring.chunks import HIDDEN, ChunkScorer, LoadedModel, Task
+from fraudbatch.commands.scoring.delivery import Delivery, stored_flagged
+from fraudbatch.commands.scoring.passes import DriftJudge, Pass
+from fraudbatch.commands.scoring.results import BatchResult, ScoreResult
+from fraudbatch.commands.session import Session, about, digest, explained, is_passing, read_options
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files.locations import STREAM, Source
 from fraudbatch.files.ranking import Ranking
@@ -33,6 +25,7 @@ from fraudbatch.files.writing import write_json, write_table
 from fraudbatch.metrics import drift
 from fraudbatch.model.bundle import Model
 from fraudbatch.options import ScoreOptions
+from fraudbatch.phrases import counted
 from fraudbatch.threads import map_in_threads
 from fraudbatch.workspace.matching import record_repeats, repeated
 from fraudbatch.workspace.records import Batch, BatchDrift, BatchManifest
@@ -77,12 +70,9 @@ class Scoring:
         self._reading = digest(asdict(read_options(options)), options.get("derive"))
         self._writing = digest(options["reasons"], options.get("show_cards", False))
         self._judge = DriftJudge(session, model)
-        self._loaded: LoadedModel | None = None
-        self._bytes = 0
 
     def run(self, sources: Sequence[Source]) -> ScoreResult:
         inputs = [_Input(index, source) for index, source in enumerate(sources)]
-        self._bytes = sum(source.size for source in sources)
         output = str(self._options["output"]) if "output" in self._options else None
         # From a pipe to a pipe, rows leave as they are found.
         self._in_order = self._every_row or (output == STREAM and sources[0].is_stream)
@@ -113,9 +103,13 @@ class Scoring:
                 input=item.source.name, status="failed", error=message, retry=retry
             )
 
+    @cached_property
+    def _loaded(self) -> LoadedModel:
+        return LoadedModel(self._model)
+
     def _connect(self) -> Mapper:
         if address := self._options.get("cluster"):
-            from fraudbatch.commands.cluster import connected
+            from fraudbatch.commands.scoring.cluster import connected
 
             return self._session.cleanup.enter_context(connected(address, self._session.scratch))
         return map_in_threads
@@ -154,7 +148,7 @@ class Scoring:
         together = past.without_repeats([i.keys for i in inputs if i.keys], self._session.scratch)
         placed = self._place(together) if together else {}
         for item in inputs:
-            item.history = item.keys and placed.get(item.keys.number)
+            item.history = placed.get(item.keys.number) if item.keys else None
 
     def _place(self, files: Sequence[Batch]) -> dict[int, past.Placed]:
         history = self._model.spec.schema.history
@@ -170,9 +164,6 @@ class Scoring:
             item.history = self._place([item.keys])[item.keys.number]
         opened = self._open(item)
         table = opened.table
-        if not self._loaded:
-            rows = table.rows_estimate * max(1, self._bytes // max(item.source.size, 1))
-            self._loaded = LoadedModel(self._model, rows)
         scorer = ChunkScorer(
             self._loaded,
             opened.reader,
@@ -313,7 +304,8 @@ class Scoring:
         repeats = int(repeated(batch, scored).sum())
         earlier = ", ".join(str(number) for number in stored.repeats if number in scored)
         note = (
-            f"{counted(repeats, 'row')} had been scored before, in batch {earlier}, and count there "
+            f"{counted(repeats, 'row')} had been scored before, in batch {earlier}, and "
+            "count there "
             "only. If that batch was wrong, take it out with 'fraudbatch withdraw NUMBER'."
         )
         return BatchResult(
@@ -345,7 +337,6 @@ class Scoring:
             model=self._model.version,
             threshold=None if "top" in self._options else self._threshold,
             trial=False,
-            engine=self._loaded.predictor.engine if self._loaded else None,
             rows=sum(batch.rows for batch in batches),
             scored=sum(batch.scored for batch in batches),
             flagged=sum(batch.flagged for batch in batches),

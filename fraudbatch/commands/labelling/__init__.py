@@ -1,0 +1,1 @@
+"""Reading files of labels, for feedback and for training."""

@@ -1,0 +1,1 @@
+"""The parts of scoring, which score, feedback and run share."""

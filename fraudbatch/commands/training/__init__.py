@@ -1,0 +1,1 @@
+"""The parts of training, which train, retrain and compare share."""
