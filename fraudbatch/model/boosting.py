@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import xgboost as xgb
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from fraudbatch import threads
@@ -20,6 +21,8 @@ STEP = 10  # Rounds between looks at the held-out rows.
 MIN_PR_AUC_GAIN = 0.0005
 MIN_LOSS_GAIN = 0.005  # Relative, like the next one.
 LOSS_SLACK = 0.05
+SLOPE_PRIOR = 25  # One over the variance: the slope is expected within 0.2 of 1.
+SLOPES = (0.2, 3)
 
 
 @dataclass(frozen=True)
@@ -99,11 +102,17 @@ def _boost(
             margins.append(np.concatenate(list(scores)))
             curve.append(_examine(boosters[0].num_boosted_rounds(), margins[-1], labels, weights))
 
-    best = _choose_best(curve) if recipe.patience else len(curve) - 1
+    best = _choose_best(curve, recipe)
     booster, margin = boosters[0][: curve[best].round], margins[best]
+    if not booster.get_score():
+        raise FraudbatchError(
+            "The model learnt nothing: no column splits the rows. Check that the features vary, "
+            "and any XGBoost parameters in fraudbatch.toml."
+        )
     if params.get("scale_pos_weight", 1) != 1:
-        booster, margin = _recalibrate(booster, margin, labels, weights)
-    return Boosted(booster, curve, rows, expit(margin).astype(np.float32))
+        slope, shift = _calibrate(margin, labels, weights)
+        booster, margin = _rescale(booster, slope, shift), slope * margin + shift
+    return Boosted(booster, curve, rows, expit(margin))
 
 
 def _examine(
@@ -123,35 +132,57 @@ def _is_done(curve: list[Checkpoint], recipe: Recipe) -> bool:
     """Tell whether the rounds are used up, or neither ranking nor calibration still improves."""
     rounds = curve[-1].round if curve else 0
     earlier = [point for point in curve if point.round <= rounds - recipe.patience]
-    if rounds >= recipe.max_rounds or not (earlier and recipe.patience):
-        return rounds >= recipe.max_rounds
+    if rounds >= recipe.max_rounds:
+        return True
+    if rounds < recipe.min_rounds or not earlier:
+        return False
     gain = max(p.pr_auc for p in curve) - max(p.pr_auc for p in earlier)
     loss = min(p.log_loss for p in curve) / min(p.log_loss for p in earlier)
     return gain < MIN_PR_AUC_GAIN and loss > 1 - MIN_LOSS_GAIN
 
 
-def _choose_best(curve: list[Checkpoint]) -> int:
-    """Find the best PR-AUC among the rounds whose probabilities are nearly as good as any.
+def _choose_best(curve: list[Checkpoint], recipe: Recipe) -> int:
+    """Find the first round with the best PR-AUC, of those whose log loss is nearly the best too.
 
-    PR-AUC alone may peak by chance after a few rounds, while every probability is still too low.
+    With few frauds, PR-AUC alone may peak by chance long before the model has finished learning.
     """
-    limit = min(point.log_loss for point in curve) * (1 + LOSS_SLACK)
-    calibrated = [index for index, point in enumerate(curve) if point.log_loss <= limit]
-    return max(calibrated, key=lambda index: curve[index].pr_auc)
+    losses = np.array([p.log_loss if p.round >= recipe.min_rounds else np.inf for p in curve])
+    areas = np.where(losses <= losses.min() * (1 + LOSS_SLACK), [p.pr_auc for p in curve], -1)
+    return int(np.argmax(areas >= areas.max() - MIN_PR_AUC_GAIN))
 
 
-def _recalibrate(
-    booster: xgb.Booster,
-    margins: NDArray[np.float32],
-    labels: NDArray[np.bool_],
-    weights: NDArray[np.float64],
-) -> tuple[xgb.Booster, NDArray[np.float32]]:
-    """Shift every margin so that the held-out scores add up to the held-out frauds."""
-    from scipy.optimize import brentq
+def _calibrate(
+    margins: NDArray[np.float32], labels: NDArray[np.bool_], weights: NDArray[np.float64]
+) -> tuple[float, float]:
+    """Find the slope and shift of the margins that best fit the held-out labels (Platt scaling).
 
-    shift = brentq(lambda by: weights @ (expit(margins + by) - labels), -50, 50)
+    This undoes a class weight. The slope is drawn toward 1, or it would grow without end when
+    the classes do not overlap.
+    """
+    centre = np.median(margins[labels])
+    centred = margins.astype(np.float64) - centre
+
+    def loss(point: NDArray[np.float64]) -> tuple[float, list[float]]:
+        slope, level = point
+        scaled = slope * centred + level
+        errors = weights * (expit(scaled) - labels)
+        total = weights @ (np.logaddexp(0, scaled) - labels * scaled)
+        total += SLOPE_PRIOR / 2 * (slope - 1) ** 2
+        return total, [errors @ centred + SLOPE_PRIOR * (slope - 1), errors.sum()]
+
+    slope, level = minimize(loss, [1, centre], jac=True, bounds=[SLOPES, (None, None)]).x
+    # Rounded, so that the last digits of a sum cannot change the model.
+    return round(float(slope), 3), round(float(level - slope * centre), 3)
+
+
+def _rescale(booster: xgb.Booster, slope: float, shift: float) -> xgb.Booster:
+    """Build the calibration into the leaves, so that the model file is all that scoring needs."""
     model = json.loads(booster.save_raw("json"))
-    settings = model["learner"]["learner_model_param"]
-    (base,) = json.loads(settings["base_score"])
-    settings["base_score"] = f"[{expit(logit(base) + shift):.9E}]"
-    return xgb.Booster(model_file=bytearray(json.dumps(model), "utf-8")), margins + shift
+    (base,) = json.loads(model["learner"]["learner_model_param"]["base_score"])
+    trees = model["learner"]["gradient_booster"]["model"]["trees"]
+    # The shift goes into the first tree: base_score is a float32 probability, coarse near 1.
+    shifts = [shift + (slope - 1) * float(logit(base))] + [0.0] * (len(trees) - 1)
+    for tree, by in zip(trees, shifts, strict=True):
+        nodes = zip(tree["left_children"], tree["split_conditions"], strict=True)
+        tree["split_conditions"] = [slope * x + by if left < 0 else x for left, x in nodes]
+    return xgb.Booster(model_file=bytearray(json.dumps(model), "ascii"))

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.model.boosting import boost
-from fraudbatch.model.record import FitRecord
 from fraudbatch.model.examples import Corpus, Examples
 from fraudbatch.model.leaks import find_leaks, refuse_leaks
 from fraudbatch.model.recipe import choose_recipe
+from fraudbatch.model.record import FitRecord
 from fraudbatch.model.sampling import draw_sample
 from fraudbatch.model.splits import choose_split
 from fraudbatch.model.trees.booster import finish

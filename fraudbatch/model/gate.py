@@ -74,7 +74,7 @@ def judge(
         f"With {allowed:,} alerts each, the challenger catches {new[0]:.1%} of {frauds:,} frauds "
         f"and the champion {old[0]:.1%}. "
     )
-    promoted = bound > 0
+    promoted = bool(bound > 0)
     if not promoted:
         why += (
             "That is no proof of a gain: the smallest that these rows could be expected to show "

@@ -73,8 +73,8 @@ def refuse_leaks(leaks: Sequence[Leak]) -> None:
 
 def _marks(
     values: NDArray[np.float32],
-    frauds: NDArray[np.float64],
-    genuine: NDArray[np.float64],
+    frauds: NDArray[np.number],
+    genuine: NDArray[np.number],
     categorical: bool,
 ) -> Iterator[tuple[str, NDArray[np.bool_], float]]:
     """Yield sets of values that might mark frauds: words, a mask, and the recall that damns it."""

@@ -81,7 +81,8 @@ class Bins(msgspec.Struct, frozen=True):
     def above(self, values: Any, thresholds: Any) -> Floats:
         """Sum one value per bin over the bins at or above each threshold."""
         totals = np.append(np.cumsum(values[::-1])[::-1], 0.0)
-        return np.asarray(totals[np.searchsorted(np.float32(self.edges), np.float32(thresholds))])
+        edges = np.array(self.edges, np.float32)
+        return np.asarray(totals[np.searchsorted(edges, np.asarray(thresholds, np.float32))])
 
     def count(self, thresholds: Any) -> Floats:
         """Estimate the rows at or above each threshold."""
@@ -209,7 +210,7 @@ class ScoreTable(msgspec.Struct, frozen=True):
             break_even = (saved / np.maximum(self._flagged(_EDGES), 1e-9)).max()
             raise FraudbatchError(
                 f"At {review:g} a review it is cheapest to flag nothing. Reviews pay for "
-                f"themselves at a --review-cost below {break_even:,.2f}."
+                f"themselves at a --review-cost of up to {0.99 * break_even:.4g}."
             )
         return _middle((cost <= cost.min() * (1 + _noise(frauds))) & (cost < saved[0]))
 

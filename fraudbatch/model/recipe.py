@@ -11,8 +11,12 @@ from fraudbatch.errors import FraudbatchError
 Value = int | float | str
 
 # A split that may group any codes finds a perfect grouping in noise once there are thousands of
-# them. With one code to a split, each code has to earn its place on its own rows.
-CATEGORY_PARAMS: dict[str, Value] = {"max_cat_to_onehot": 1_000_000}
+# them. So a split may set apart only a few.
+CATEGORY_PARAMS: dict[str, Value] = {"max_cat_threshold": 8}
+
+# The least sum of learning rates. A pattern that first shows in the latest rows makes validation
+# look hopeless at once, while the final model, which sees those rows, needs time to learn it.
+MIN_TRAVEL = 12
 
 _TUNABLE: dict[str, type[Value]] = {
     "n_estimators": int,
@@ -60,11 +64,13 @@ class Recipe:
 
     Attributes:
         params: For ``xgboost.Booster``.
-        max_rounds: The most trees to grow.
-        patience: Stop after so many rounds without progress. 0 keeps all ``max_rounds`` trees.
+        min_rounds: The fewest trees to keep.
+        max_rounds: The most to grow.
+        patience: Between the two, stop after so many rounds without progress.
     """
 
     params: dict[str, Value]
+    min_rounds: int
     max_rounds: int
     patience: int
 
@@ -84,18 +90,19 @@ def choose_recipe(frauds: int, overrides: Mapping[str, object]) -> Recipe:
         "objective": "binary:logistic",
         "tree_method": "hist",
         "n_estimators": 400,
-        "early_stopping_rounds": 50,
-        "learning_rate": 0.08,
+        "early_stopping_rounds": 40,
+        "learning_rate": 0.08 if frauds < 2_000 else 0.1,
         "max_depth": 4 + sum(frauds >= step for step in (200, 2_000, 10_000, 15_000, 20_000)),
-        "max_bin": 64,
+        "max_bin": 128,
         "colsample_bytree": 0.5,
         # With rare frauds the first Newton steps are huge, and wreck the ranking for good.
         "max_delta_step": 1.0,
         **CATEGORY_PARAMS,
         **_check(overrides),
     }
-    max_rounds, patience = params.pop("n_estimators"), params.pop("early_stopping_rounds")
-    return Recipe(params, int(max_rounds), int(patience))
+    most, patience = int(params.pop("n_estimators")), int(params.pop("early_stopping_rounds"))
+    fewest = min(most, MIN_TRAVEL / float(params["learning_rate"])) if patience else most
+    return Recipe(params, int(fewest), most, patience)
 
 
 def _check(overrides: Mapping[str, object]) -> dict[str, Value]:
