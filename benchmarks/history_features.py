@@ -15,6 +15,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
 from fraudbatch.columns import AMOUNT, CARD, KNOWN, TIME, entity
@@ -22,15 +23,12 @@ from fraudbatch.features.history import History, Key, compute
 
 TERMINAL = entity("terminal")
 HISTORY = History((Key(CARD, "card"), Key(TERMINAL, "terminal")), True, True, 7.0)
-DELAY = np.timedelta64(7, "D")
 DAY = np.timedelta64(1, "D")
 CHUNK_ROWS = 100_000
 
 
 def with_pandas(rows):
     """Make the same features with grouped rolling windows, sorting once for each key."""
-    import pandas as pd
-
     found = {"hour": rows[TIME].dt.hour, "weekday": rows[TIME].dt.day_of_week + 1}
     for key in HISTORY.keys:
         ordered = rows.sort_values([key.column, TIME])
@@ -41,13 +39,9 @@ def with_pandas(rows):
 
 
 def _one_key(rows, key):
-    import pandas as pd
-
     seconds = (rows[TIME] - rows[TIME].min()).dt.total_seconds().to_numpy()
     fraud = rows[KNOWN].notna().to_numpy()
-    rows = rows.assign(
-        fraud=fraud * 1.0, second=seconds, fraud_second=np.where(fraud, seconds, np.nan)
-    )
+    rows = rows.assign(fraud=fraud * 1.0, second=seconds)
     groups = rows.set_index(TIME).groupby(key, sort=False)
 
     def roll(column, window, how, closed="left", **options):
@@ -79,28 +73,41 @@ def _one_key(rows, key):
     for days in frauds:
         found[f"fraud_rate_{days}d"] = ratio(frauds[days], older[days] + on_the_day)
 
-    # Rolling windows cannot start at a fraud, so runs use each fraud's place among its key's rows.
+    # Rolling windows cannot start or end at a fraud, so the rest are as-of joins.
     places = rows.assign(
+        place=np.arange(len(rows)),
         before=groups["second"].rank(method="min").to_numpy() - 1,
         upto=groups["second"].rank(method="max").to_numpy(),
+        nth=fraud.cumsum(),
+    )[[key, "second", "place", "before", "upto", "nth"]].sort_values("second", kind="stable")
+    is_fraud = fraud[places["place"]]
+
+    def nearest(among, second, **how):
+        asking = pd.DataFrame({key: rows[key].to_numpy(), "asked": second}).dropna()
+        asking = asking.sort_values("asked", kind="stable")
+        joined = pd.merge_asof(asking, among, left_on="asked", right_on="second", by=key, **how)
+        joined = joined.drop(columns=key).set_index(asking.index).reindex(range(len(rows)))
+        return {name: values.to_numpy() for name, values in joined.items()}
+
+    now = np.where(frauds[30] > 0, seconds, np.nan)
+    delay, lookback = HISTORY.delay.total_seconds(), HISTORY.lookback.total_seconds()
+    last = nearest(places[is_fraud], now - delay)
+    first = nearest(places[is_fraud], now - lookback, direction="forward")
+    genuine = places.loc[~is_fraud, [key, "second"]]
+    clean = nearest(genuine, seconds - delay, allow_exact_matches=False)["second"]
+    clean = np.where(clean >= seconds - lookback, clean, np.nan)
+    run = nearest(
+        places[is_fraud],
+        np.maximum(np.nan_to_num(clean + 0.5, nan=-np.inf), now - lookback),
+        direction="forward",
     )
-    listed = places.loc[fraud, [key, TIME, "fraud_second", "before", "upto"]].sort_values(TIME)
-    known = frauds[30] > 0
-    asking = rows.loc[known, [key, TIME]].assign(place=np.flatnonzero(known)).sort_values(TIME)
-
-    def nearest(back, direction):
-        shifted = asking.assign(**{TIME: asking[TIME] - back})
-        joined = pd.merge_asof(shifted, listed, on=TIME, by=key, direction=direction)
-        joined = joined.set_index("place")[["fraud_second", "before", "upto"]]
-        return joined.reindex(range(len(rows))).to_numpy().T
-
-    last_second, _, upto_last = nearest(DELAY, "backward")
-    first_second, before_first, _ = nearest(DELAY + 30 * DAY, "forward")
-    settled = places["before"].to_numpy() - found["count_7d"]
-    found["days_since_fraud"] = (seconds - last_second) / 86_400
-    found["clean_since_fraud"] = np.maximum(settled - upto_last, 0)
-    found["fraud_run_days"] = (seconds - first_second) / 86_400
-    found["fraud_run_share"] = frauds[30] / (upto_last - before_first)
+    running = run["second"] <= last["second"]
+    found["days_since_fraud"] = (seconds - last["second"]) / 86_400
+    found["days_since_first_fraud"] = (seconds - first["second"]) / 86_400
+    found["fraud_density"] = frauds[30] / (last["upto"] - first["before"])
+    found["fraud_run"] = np.where(running, last["nth"] - run["nth"] + 1, 0)
+    found["fraud_run_days"] = np.where(running, (seconds - run["second"]) / 86_400, np.nan)
+    found["days_since_clean"] = (seconds - clean) / 86_400
     return found
 
 

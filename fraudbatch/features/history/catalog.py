@@ -7,12 +7,15 @@ from functools import cache
 import polars as pl
 
 from fraudbatch import columns
-from fraudbatch.features.history.totals import DAY, RATE_WINDOWS, REPORT_WINDOWS, WINDOWS
+from fraudbatch.features.history.axis import DAY, WINDOWS
+from fraudbatch.features.history.labels import RATE_WINDOWS, REPORT_WINDOWS
 
 Words = Callable[[pl.Expr], pl.Expr]
 
 _SPANS = {"1h": "1 hour", "1d": "24 hours", "7d": "7 days", "30d": "30 days"}
-_WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_WEEKDAYS = dict(
+    enumerate(["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"], 1)
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ CLOCK = {
     ),
     "weekday": Feature(
         pl.col(columns.TIME).dt.weekday(),
-        _says("made on a ", lambda day: _whole(day).replace_strict(range(1, 8), _WEEKDAYS)),
+        _says("made on a ", lambda day: _whole(day).replace_strict(_WEEKDAYS, default=None)),
         "time is missing",
     ),
 }
@@ -191,19 +194,35 @@ def fraud(noun: str, lookback_days: int) -> dict[str, Feature]:
             _says(f"{noun}'s last known fraud was ", _duration, " earlier"),
             none,
         ),
-        "clean_since_fraud": Feature(
-            pl.when(known).then(pl.col("after_run")),
-            _says(f"{noun} had ", _counted("clean transaction"), " since its last known fraud"),
-            none,
-        ),
-        "fraud_run_days": Feature(
+        "days_since_first_fraud": Feature(
             pl.when(known).then(_days_since("first_fraud")),
             _says(f"{noun}'s known frauds began ", _duration, " earlier"),
             none,
         ),
-        "fraud_run_share": Feature(
-            _ratio(pl.col("frauds_30d"), pl.when(known).then(pl.col("in_run"))),
-            _says(f"{noun}'s transactions were ", _percent, " fraud during its run of frauds"),
+        "fraud_density": Feature(
+            _ratio(pl.col("frauds_30d"), pl.when(known).then(pl.col("first_to_last_fraud"))),
+            _says(
+                f"{noun}'s transactions were ",
+                _percent,
+                " fraud from its first known fraud to its last",
+            ),
             none,
+        ),
+        "fraud_run": Feature(
+            pl.col("run_frauds"),
+            _says(f"{noun} has a run of ", _counted("known fraud")),
+            f"{noun} or time is missing",
+        ),
+        "fraud_run_days": Feature(
+            pl.when(pl.col("run_frauds") > 0).then(_days_since("run_start")),
+            _says(f"{noun}'s run of known frauds began ", _duration, " earlier"),
+            f"{noun} is not in a run of known frauds",
+        ),
+        "days_since_clean": Feature(
+            pl.when(pl.col("settled_30d") + pl.col("young_frauds") > pl.col("frauds_30d")).then(
+                _days_since("last_genuine")
+            ),
+            _says(f"{noun}'s last clean transaction was ", _duration, " earlier"),
+            f"{noun} has no clean transaction in {lookback_days} days",
         ),
     }

@@ -7,7 +7,7 @@ import msgspec
 import polars as pl
 
 from fraudbatch.features.history import catalog
-from fraudbatch.features.history.totals import LONGEST
+from fraudbatch.features.history.axis import LONGEST
 
 
 class Key(msgspec.Struct, frozen=True):
@@ -85,4 +85,4 @@ class History(msgspec.Struct, frozen=True):
             features |= self.features(key)
         feature = features[name]
         value = value.cast(pl.Float64).fill_nan(None)
-        return pl.when(value.is_null()).then(pl.lit(feature.missing)).otherwise(feature.say(value))
+        return pl.when(value.is_not_null()).then(feature.say(value)).fill_null(feature.missing)

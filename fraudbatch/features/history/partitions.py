@@ -11,10 +11,11 @@ from pathlib import Path
 import polars as pl
 
 from fraudbatch import columns, threads
+from fraudbatch.features.history.axis import Axis
 from fraudbatch.features.history.catalog import CLOCK
 from fraudbatch.features.history.definition import History, Key
 from fraudbatch.features.history.results import Features, Piece
-from fraudbatch.features.history.totals import Axis, totals
+from fraudbatch.features.history.totals import totals
 
 IN_MEMORY_ROWS = 4_000_000  # Rows times keys. Anything larger goes through the scratch folder.
 PARTITIONS_ON_DISK = 64
@@ -136,10 +137,7 @@ def _run(task: Task) -> list[Piece]:
     delay = None if history.delay is None else history.delay // _MICROSECOND
 
     height = rows.select(pl.len()).collect().item()
-    chunks = [
-        rows.select("key", "time", "amount").slice(offset, PAST_ROWS)
-        for offset in range(0, height, PAST_ROWS)
-    ]
+    chunks = [rows.drop("row").slice(offset, PAST_ROWS) for offset in range(0, height, PAST_ROWS)]
     frauds = rows.select("key", "time", "known").drop_nulls().collect(engine="streaming").lazy()
     pieces = []
     for axis, wanted in _blocks(rows, height, history.lookback // _MICROSECOND):
