@@ -17,8 +17,8 @@ from fraudbatch.files.locations import Source
 from fraudbatch.files.records import decode, sort_lines, split_cells, whole_rows
 from fraudbatch.files.styles import Style
 
-# Polars takes bytes that start like this for an archive, or drops them as a byte order mark.
-_MISTAKEN = re.compile(rb"x[\x01^\x9c\xda]|\x1f\x8b|\(\xb5|\xef\xbb\xbf")
+# Polars takes bytes that start like this for an archive.
+_MISTAKEN = re.compile(rb"x[\x01^\x9c\xda]|\x1f\x8b|\(\xb5")
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ class Reader:
             rows = piece.load(self._columns())
             cells = rows.cells | partition_cells(self.partitions, len(rows))
             values, faults = self._convert(rows, cells)
-            named = {alias: values[need] for alias, need in self.needs.items()}
+            named = [values[need].rename(alias) for alias, need in self.needs.items()]
             frame = pl.DataFrame(named) if named else pl.DataFrame(height=len(rows))
             if not faults:
                 return Chunk(frame, rows.broken, rows, None, self.partitions, self.source)

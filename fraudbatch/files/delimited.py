@@ -108,7 +108,7 @@ class Delimited:
         return self._blocks(glance=False)
 
     def _with_pauses(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        """Add empty blocks when a pipe falls silent, so that a caller who works ahead catches up."""
+        """Add empty blocks when a pipe falls silent, so that a caller working ahead catches up."""
         for block in blocks:
             yield block
             for wait in _PAUSE_SECONDS:

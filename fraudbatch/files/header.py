@@ -30,10 +30,10 @@ def matches(row: Sequence[str], expected: Sequence[str]) -> int:
 
 def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> int:
     """Give the position of the header, which may lie below titles and blank rows."""
-    rows = [[cell.strip() for cell in row] for row in rows[:SEARCHED_ROWS]]
     named = all(map(_NAME.match, rows[0])) and len(rows[0]) >= max(map(len, rows))
     if named and (not expected or matches(rows[0], expected)):
         return 0
+    rows = [[cell.strip() for cell in row] for row in rows]
     filled = [sum(map(bool, row)) for row in rows]
     width = Counter(len(row) for row, count in zip(rows, filled, strict=True) if count > 1)
     usual = max(width, key=lambda size: (width[size], size), default=1)

@@ -96,7 +96,7 @@ def _row_at(data: bytes, lines: Lines, first: int, dialect: Dialect) -> _Row:
     if end - start > limits.ROW_BYTES:
         return _Row(first, first + 1, None)
     is_open = _patterns(dialect.separator)[2].fullmatch
-    parts = [data[start:end]]
+    parts = [data[start:end].removeprefix(_BOM)]  # Left where two files were joined.
     if not is_open(parts[0]):
         return _Row(first, first + 1, split_cells(parts[0], dialect.separator))
     for line in range(first + 1, first + limits.ROW_LINES):
@@ -151,7 +151,7 @@ def sort_lines(data: bytes, dialect: Dialect) -> Records:
             broken.append((row.first, reason, text[:_SHOWN_BYTES]))
         elif row.cells and not _is_blank(row.cells):
             kept[row.first] = True
-            if not lines.tangled[row.first] and _is_utf8(text):
+            if not lines.tangled[row.first] and not text.startswith(_BOM) and _is_utf8(text):
                 continue
             originals[row.first] = text
             rewritten = _rewrite(row.cells, text, dialect)

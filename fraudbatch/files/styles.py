@@ -162,7 +162,8 @@ def _weigh_numbers(cells: pl.Series, seen: _Evidence, given: Style, *, first: bo
     # The usual column is settled by a cast and a look at its first cells.
     for mark in ".,":
         if numbers.parse_plain(cells, mark, points=True).null_count() == gaps:
-            shown = _PLAIN_FRACTION.search("\n".join(["", *cells.drop_nulls().head(50), ""]))
+            top = filter(None, cells.head(50).to_list())
+            shown = _PLAIN_FRACTION.search("\n".join(["", *top, ""]))
             if shown or not cells.str.contains(mark, literal=True).any():
                 seen.plain |= first
                 seen.votes += Counter({mark: len(cells) - gaps if shown else 0})

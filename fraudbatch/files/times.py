@@ -34,9 +34,14 @@ _SPELLED = (
     .str.replace(r"^(\d\d)([a-z]{3})(\d{4})", "$1-$2-$3")
 )
 
+_ORDERED_DATES = {"dmy": ["%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y"], "mdy": ["%m/%d/%Y", "%m-%d-%Y"]}
+_SHAPES = {"%Y": r"\d{4}", "%b": "[A-Za-z]{3}", "%p": "[AP]M", ".": r"\.", "%.f": r"\.\d+"}
+_SHAPES["%#z"] = r"[-+]\d\d(:?\d\d)?"
+
 # Microseconds in each unit of Unix time, and the size below which a number is in that unit.
 _UNITS = {"s": (10**6, 1e11), "ms": (10**3, 1e14), "us": (1, 1e17), "ns": (0, 9.3e18)}
 _DIGITS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COUNTER, _CALENDAR = "(?i)time|sec|elapsed|offset|step|^ts?$", "(?i)date|day"
 _EXCEL_EPOCH_DAY = 25_569
 _EXCEL_DAYS = (36_526, 54_789)  # The years 2000 to 2049.
 
@@ -48,9 +53,9 @@ def find_unit(numbers: pl.Series, column: str) -> str:
     layout = _DIGITS.get(len(f"{middle:.0f}"))
     if layout and whole and from_numbers(numbers, layout, None).null_count() <= len(numbers) // 10:
         return layout
-    # A day number looks like a count of seconds, so it takes a second sign to be read as a date.
-    dated = not whole or re.search("date|day", column, re.IGNORECASE)
-    if dated and numbers.is_between(*_EXCEL_DAYS).all():
+    # A whole day number looks like a count of seconds, and only the column's name can tell.
+    counted = whole and re.search(_COUNTER, column) and not re.search(_CALENDAR, column)
+    if not counted and numbers.is_between(*_EXCEL_DAYS).all():
         return "excel"
     return next((unit for unit, (_, limit) in _UNITS.items() if middle < limit), "ns")
 
@@ -99,25 +104,32 @@ def _from_zone(local: pl.Expr, zone: str | None) -> pl.Expr:
 
 def find_layout(example: str, order: str | None) -> str | None:
     """Find a strptime format for a common kind of time, which reads faster than the general way."""
-    dates = ["%Y-%m-%d"]
-    dates += {"dmy": ["%d/%m/%Y", "%d.%m.%Y"], "mdy": ["%m/%d/%Y"]}.get(order or "", [])
-    for date in dates:
-        for clock in (" %H:%M:%S", "T%H:%M:%S", " %H:%M", ""):
-            for end in ("", ".%f", "Z", ".%fZ", "%z", ".%f%z") if clock else ("",):
-                if re.fullmatch(_shape(date + clock + end), example):
-                    return (date + clock + end).replace(".%f", "%.f").replace("%z", "%#z")
-    return None
+    dates = ["%Y-%m-%d", "%Y/%m/%d", "%d-%b-%Y", "%d %b %Y", *_ORDERED_DATES.get(order or "", [])]
+    parts = [
+        dates,
+        ["T%H:%M:%S", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", ""],
+        ["%.f", ""],
+        ["Z", " UTC", "%#z", ""],
+    ]
+    layout = ""
+    for choices in parts:
+        # The choice that explains most of the example.
+        found = {each: re.match(_shape(layout + each), example) for each in choices}
+        lengths = {each: match.end() for each, match in found.items() if match}
+        if not lengths:
+            return None
+        layout += max(lengths, key=lengths.__getitem__)
+    return layout if re.fullmatch(_shape(layout), example) else None
 
 
 def _shape(layout: str) -> str:
-    shapes = {"%Y": r"\d{4}", "%f": r"\d+", "%z": r"[-+]\d\d(:?\d\d)?", ".": r"\."}
-    return re.sub(r"%.|\.", lambda part: shapes.get(part[0], r"\d\d?"), layout)
+    return re.sub(r"%[.#]?.|\.", lambda part: _SHAPES.get(part[0], r"\d\d?"), layout)
 
 
 def from_layout(text: pl.Series, layout: str, zone: str | None) -> pl.Series:
     """Read the times written in a format from `find_layout`, giving null for the rest."""
     times = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
-    times = to_utc(times, None if layout.endswith("Z") else zone)
+    times = to_utc(times, None if layout.endswith(("Z", "UTC")) else zone)
     # strptime would take the year of 01/02/24 to be 24.
     return apply(times, pl.when(datetime(1000, 1, 1) <= _CELL).then(_CELL))
 

@@ -21,6 +21,7 @@ _MAGIC = {
     b"PAR1": "parquet",
     b"\xd0\xcf\x11\xe0": "workbook",
 }
+_WORKBOOK_PARTS = ("xl/workbook.", "content.xml")
 # How long rows from a pipe wait for more to join them.
 _PATIENCE_SECONDS = 0.2
 
@@ -31,17 +32,18 @@ def identify(start: bytes) -> str:
 
 
 def is_workbook(file: IO[bytes]) -> bool:
-    """Tell a workbook from other zip archives, and refuse one too large to hold."""
+    """Tell a workbook from other zip archives, and refuse one that is damaged or too large."""
     import zipfile
 
     with _failing("zip"), zipfile.ZipFile(file) as archive:
-        members = archive.infolist()
-    if not any(member.filename.startswith(("xl/workbook.", "content.xml")) for member in members):
-        return False
-    if sum(member.file_size for member in members) > limits.WORKBOOK_BYTES:
-        raise FraudbatchError(
-            f"the workbook unpacks to over {limits.WORKBOOK_BYTES >> 20:,} MB. Save it as CSV."
-        )
+        if not any(name.startswith(_WORKBOOK_PARTS) for name in archive.namelist()):
+            return False
+        if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
+            raise FraudbatchError(
+                f"the workbook unpacks to over {limits.WORKBOOK_BYTES >> 20:,} MB. Save it as CSV."
+            )
+        if archive.testzip():  # The sheet's reader may stop before it reaches the checksum.
+            raise zipfile.BadZipFile
     return True
 
 

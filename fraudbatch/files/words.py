@@ -65,8 +65,12 @@ def _decode(value: bytes | None) -> str | None:
 def parse_text(series: pl.Series) -> pl.Series:
     """Give stripped text, in which 123, 123.0 and "123.0" are all "123" and a blank is null."""
     text = as_string(series)
-    if series.dtype.is_integer() or _is_tidy(text):
+    if series.dtype.is_integer() or (untidy := _untidy(text)).is_empty():
         return text
+    return text.replace(untidy, _tidy(untidy))
+
+
+def _tidy(text: pl.Series) -> pl.Series:
     return apply(
         text,
         _CELL.str.strip_chars()
@@ -83,17 +87,18 @@ def parse_text(series: pl.Series) -> pl.Series:
     )
 
 
-def _is_tidy(text: pl.Series) -> bool:
+def _untidy(text: pl.Series) -> pl.Series:
+    """Give the distinct cells that may need a change."""
     # Most ids are digits, which a cast shows several times faster than a pattern.
     digits = len(text) and (text[0] or "").isdigit()
     if digits and text.cast(pl.UInt64, strict=False).null_count() == text.null_count():
-        return True
-    return not apply(text, (_CELL.str.contains(_UNTIDY) | _CELL.is_in(_NO_TEXT)).any()).item()
+        return text.clear()
+    return apply(text, _CELL.filter(_CELL.str.contains(_UNTIDY) | _CELL.is_in(_NO_TEXT)).unique())
 
 
 def parse_ids(series: pl.Series) -> tuple[pl.Series, pl.Series | None]:
     """Read ids as text, and mark any that have lost digits in a spreadsheet or in a float."""
-    if series.dtype.is_integer() or (series.dtype == pl.String and _is_tidy(series)):
+    if series.dtype.is_integer() or (series.dtype == pl.String and _untidy(series).is_empty()):
         return series, None
     ids = parse_text(series)
     if series.dtype.is_float():

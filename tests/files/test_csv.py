@@ -306,7 +306,7 @@ def test_standard_input(monkeypatch, form):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot wait on a pipe")
 def test_a_slow_pipe_gives_its_rows_before_it_ends(monkeypatch):
     source, sink = os.pipe()
-    with open(source) as stdin, open(sink, "wb", buffering=0) as pipe:
+    with os.fdopen(source) as stdin, os.fdopen(sink, "wb", buffering=0) as pipe:
         monkeypatch.setattr(sys, "stdin", stdin)
         pipe.write(b"n,a\n1,x\n2,")
         table = open_table(find(["-"])[0], ReadOptions())

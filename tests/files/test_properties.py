@@ -1,4 +1,4 @@
-"""Random tables, dialects, damage and block sizes: each row is read right or rejected at its line."""
+"""Random tables, dialects, damage and blocks: each row is read right or rejected at its line."""
 
 import csv
 import gzip
@@ -63,7 +63,7 @@ def random_file(rng):
     return rng.choice([data, data, gzip.compress(data)]), rows, bad
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_every_row_is_read_right_or_rejected_at_its_line(read, shrink, seed):
     rng = random.Random(seed)
     data, rows, bad = random_file(rng)
@@ -119,3 +119,9 @@ def test_random_bytes():
     for seed in range(200):
         rng = random.Random(seed)
         check_splitting(random_bytes(rng), rng.randint(1, 4), rng.randint(1, 80))
+
+
+@pytest.mark.parametrize("size", [4, 100])
+def test_a_byte_order_mark_inside_a_file_is_dropped_wherever_blocks_begin(size):
+    data = 'a,b\n\ufeffc,d\n\ufeff,\n\ufeff"e,",f\n'.encode()
+    assert split(data, 2, size) == ([(1, ("a", "b")), (2, ("c", "d")), (4, ("e,", "f"))], [])

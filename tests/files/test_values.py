@@ -136,9 +136,8 @@ def test_midnight_noon_dates_and_offsets():
     assert converted(cells, "time") == [day, day.replace(hour=12), day, None, None]
     assert converted([20240314], "time") == converted([date(2024, 3, 14)], "time") == [day]
     assert converted([0.0, 45365.0, 86400.5], "time")[2] == datetime(1970, 1, 2, 0, 0, 0, 500_000)
-    assert converted([45365], "time") == [datetime(1970, 1, 1, 12, 36, 5)]
-    serial = convert(pl.Series("Report Date", [45365]), "time", ReadOptions())
-    assert serial.to_list() == [day]
+    for name, when in {"Time": datetime(1970, 1, 1, 12, 36, 5), "Reported": day}.items():
+        assert convert(pl.Series(name, [45365]), "time", ReadOptions()).to_list() == [when]
 
 
 @pytest.mark.parametrize(
