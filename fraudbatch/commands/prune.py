@@ -1,5 +1,6 @@
 """The ``prune`` command: free disk by dropping the model inputs of old batches."""
 
+import os
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -9,7 +10,7 @@ import msgspec
 
 from fraudbatch.clock import show_day
 from fraudbatch.commands.session import session_for
-from fraudbatch.errors import UsageError
+from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.options import PruneOptions
 from fraudbatch.phrases import counted, megabytes
 from fraudbatch.settings import resolve
@@ -49,14 +50,16 @@ def prune(**given: Unpack[PruneOptions]) -> PruneResult:
         raise UsageError("Give --older-than DAYS.")
     with session_for(options) as session:
         remove, age = options.get("yes", False), timedelta(options["older_than"])
-        if remove and session.workspace.exists:
+        if not session.workspace.exists:
+            raise FraudbatchError(
+                f"There is no workspace at {session.workspace.root}. Choose another --workspace."
+            )
+        if remove:
             session.lock()
         batches = session.workspace.batches()
         # One row dated far ahead must not make all the others old.
-        before = (
-            min(now(), max(filter(None, (batch.manifest.last for batch in batches)), default=now()))
-            - age
-        )
+        ends = [batch.manifest.last for batch in batches if batch.manifest.last]
+        before = max((end for end in ends if end <= now()), default=now()) - age
         old = [
             batch
             for batch in batches
@@ -78,7 +81,8 @@ def prune(**given: Unpack[PruneOptions]) -> PruneResult:
 def disk_use(folder: Path) -> int:
     """Add up a folder's files, which a running job may be renaming."""
     total = 0
-    for path in folder.rglob("*.*"):
-        with suppress(FileNotFoundError):
-            total += path.stat().st_size
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += Path(parent, name).stat().st_size
     return total

@@ -1,6 +1,7 @@
 """What every command starts from: its workspace, a scratch folder, and errors fit for users."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -18,11 +19,14 @@ from fraudbatch.files.kinds import ReadOptions
 from fraudbatch.files.locations import Source, find
 from fraudbatch.files.masking import mask_text
 from fraudbatch.options import Common
+from fraudbatch.workspace.records import PassingError
 from fraudbatch.workspace.registry import Registry
 from fraudbatch.workspace.store import Workspace
 
 Input = str | os.PathLike[str]
 Inputs = Input | Iterable[Input]
+# Polars and Arrow give the system's errors, and the object store's, only as text.
+_SYSTEM_ERROR = re.compile(r"\(os error \d+\)|\[[Ee]rrno \d+\]|AWS Error")
 
 
 class Session:
@@ -44,6 +48,19 @@ class Session:
     def lock(self) -> None:
         """Be the workspace's only writer from now until the command ends."""
         self.cleanup.enter_context(self.workspace.locked())
+        with self.registry.lock:
+            self.workspace.clear_leftovers()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn failures into messages, naming the stored table if a damaged one is the cause."""
+        with explained():
+            try:
+                yield
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+                if not is_passing(error):
+                    self.workspace.verify()
+                raise
 
     def rereadable(self, inputs: Inputs) -> list[Source]:
         """Find the inputs, and copy standard input to disk if it is among them."""
@@ -53,12 +70,9 @@ class Session:
 @contextmanager
 def session_for(options: Common) -> Iterator[Session]:
     with explained(), ExitStack() as cleanup:
-        workspace = Workspace(options["workspace"])
-        try:
-            yield Session(workspace, cleanup)
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, FileNotFoundError):
-            workspace.verify()
-            raise
+        session = Session(Workspace(options["workspace"]), cleanup)
+        with session.explained():
+            yield session
 
 
 @contextmanager
@@ -84,8 +98,15 @@ def about(source: Source, error: FraudbatchError) -> str:
 
 
 def is_passing(error: BaseException | None) -> bool:
-    """Tell whether an error came from the disk or the network, so that another try may succeed."""
-    return error is not None and (isinstance(error, OSError) or is_passing(error.__context__))
+    """Tell whether an error came from outside the input, so that another try may succeed.
+
+    Being an OSError is not enough: Arrow raises those for damaged content too.
+    """
+    if error is None:
+        return False
+    if isinstance(error, PassingError) or getattr(error, "errno", None):
+        return True
+    return bool(_SYSTEM_ERROR.search(str(error))) or is_passing(error.__context__)
 
 
 def sources_of(inputs: Inputs) -> list[Source]:

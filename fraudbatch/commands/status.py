@@ -1,18 +1,20 @@
 """The ``status`` command."""
 
+import tempfile
 from pathlib import Path
 from typing import Unpack
 
 import msgspec
 
+from fraudbatch.commands.night.alarms import open_alarms
 from fraudbatch.commands.prune import disk_use
-from fraudbatch.commands.report import recent_since, summary_of
+from fraudbatch.commands.report import recent_since, scored_batches, summary_of
 from fraudbatch.commands.session import session_for
 from fraudbatch.metrics.performance.results import Coverage
-from fraudbatch.options import StatusOptions
+from fraudbatch.options import RunOptions, StatusOptions
 from fraudbatch.phrases import counted, megabytes, messages, shown
 from fraudbatch.settings import resolve
-from fraudbatch.workspace.runs import RunRecord, Runs
+from fraudbatch.workspace.runs import Progress, RunRecord, Runs
 
 LISTED = 5
 
@@ -79,19 +81,20 @@ def status(**given: Unpack[StatusOptions]) -> StatusResult:
         workspace = session.workspace
         if not workspace.exists:
             return StatusResult(workspace=str(workspace.root))
-        run = Runs(workspace).last()
+        # Status is most wanted when the workspace is full or read-only, so it writes elsewhere.
+        session.scratch = Path(session.cleanup.enter_context(tempfile.TemporaryDirectory()))
+        runs = Runs(workspace.root)
+        run = runs.last()
         summary = summary_of(session, options, recent_since(session, options["report_days"]))
         stored = [Stored(b.number, "batch", b.manifest.source, b.rows) for b in workspace.batches()]
         stored += [
             Stored(f.number, "feedback", f.manifest.source, f.labels) for f in workspace.feedback()
         ]
-        from_run = run.errors + run.alarms if run else []
-        # The run and the report word a batch's alarm alike, but for what comes before the colon.
-        fresh = [
-            alarm
-            for alarm in summary.alarms
-            if not any(text.endswith(alarm.partition(": ")[2] or alarm) for text in from_run)
-        ]
+        alarms = []
+        if run:  # Silence is judged here too, since the job itself may be what has stopped.
+            hours = resolve(RunOptions, {"workspace": workspace.root})["silence_hours"]
+            still_open = open_alarms(scored_batches(session), runs.load(Progress()), hours)
+            alarms = [*run.errors, *still_open, *filter(None, [run.webhook_error])]
         return StatusResult(
             workspace=str(workspace.root),
             champion=session.registry.champion(),
@@ -104,5 +107,5 @@ def status(**given: Unpack[StatusOptions]) -> StatusResult:
                 name: disk_use(workspace.root / name)
                 for name in ("batches", "feedback", "models", "output", "review", "reports", "runs")
             },
-            alarms=from_run + fresh,
+            alarms=list(dict.fromkeys(alarms + summary.alarms)),
         )

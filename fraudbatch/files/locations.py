@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from io import BufferedReader, RawIOBase
@@ -25,6 +26,7 @@ TABLE_SUFFIXES = {
 }
 # Hidden files, Spark's markers and unfinished work, and a spreadsheet's lock files.
 SKIPPED_PREFIXES = (".", "_", "~$")
+FOLDER_MARKER = "_$folder$"  # The empty object by which Hadoop marks a folder in S3.
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -138,30 +140,45 @@ def matching(given: str) -> list[Source]:
         raise FraudbatchError(f"Cannot list {given}: {error}") from error
 
 
+def printable(path: str) -> str:
+    """Spell out the bytes of a name that are not UTF-8, which neither JSON nor a log can hold."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def _files(given: str) -> Iterator[Source]:
     if Path(given).exists():  # A real name such as t[1].csv is not a pattern.
         root, matches = given, [given]
     else:
-        root, matches = _fixed_folder(given), glob.glob(given, recursive=True)  # noqa: PTH207
-    seen = set()
+        root, matches = fixed_folder(given), glob.glob(given, recursive=True)  # noqa: PTH207
+    paths: dict[Path, None] = {}
     for match in map(Path, matches):
-        paths = _walk(match) if match.is_dir() else [match]
-        for path in paths:
-            if path not in seen and _wanted(path.relative_to(root).parts, named=path == match):
-                seen.add(path)
-                status = path.stat()
-                partitions = _partitions(path.as_posix())
-                yield Source(
-                    str(path), str(path.absolute()), status.st_size, status.st_mtime, partitions
-                )
+        below = match.relative_to(root).parts
+        if match.is_dir():
+            paths |= dict.fromkeys(_walk(match) if _wanted((*below, ""), named=True) else ())
+        elif match.is_fifo():
+            raise FraudbatchError(f"{match} is a pipe. Send it to standard input, and give -.")
+        elif _wanted(below, named=True):
+            paths[match] = None
+    for path in paths:
+        # A broken link is listed, to fail by itself. A file that has just been renamed is not.
+        with suppress(FileNotFoundError):
+            status = path.stat() if path.exists() else path.lstat()
+            name = printable(str(path))
+            yield Source(
+                name, str(path.absolute()), status.st_size, status.st_mtime, _partitions(name)
+            )
 
 
-def _walk(folder: Path) -> list[Path]:
-    def fail(error: OSError) -> None:
-        raise error  # The default passes over an unreadable folder, and its rows with it.
-
-    walked = os.walk(folder, onerror=fail, followlinks=True)
-    return [Path(parent, name) for parent, _, names in walked for name in names]
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yield the tables in a folder. One that cannot be listed raises, lest its rows be missed."""
+    if (real := folder.resolve()) in above:  # A link back to a folder that is being walked.
+        return
+    for path in folder.iterdir():
+        if path.is_dir():
+            if _wanted((path.name, ""), named=True):
+                yield from _walk(path, (*above, real))
+        elif _wanted((path.name,), named=False) and (path.is_file() or not path.exists()):
+            yield path
 
 
 def _objects(given: str) -> Iterator[Source]:
@@ -170,7 +187,7 @@ def _objects(given: str) -> Iterator[Source]:
     key = given.removeprefix(S3).rstrip("/")
     root, infos = key, [s3().get_file_info(key)]
     if not infos[0].is_file:
-        root = _fixed_folder(key)
+        root = fixed_folder(key)
         infos = s3().get_file_info(FileSelector(root, allow_not_found=True, recursive=True))
     wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     parts = re.split(r"(\*\*/?|\*|\?)", key)
@@ -185,7 +202,7 @@ def _objects(given: str) -> Iterator[Source]:
             yield Source(address, address, info.size, info.mtime_ns / 1e9, _partitions(info.path))
 
 
-def _fixed_folder(pattern: str) -> str:
+def fixed_folder(pattern: str) -> str:
     """Give the part of a pattern above its first wildcard."""
     fixed, *rest = re.split(r"[*?\[]", pattern, maxsplit=1)
     return Path(fixed + "x").parent.as_posix() if rest else pattern
@@ -193,11 +210,17 @@ def _fixed_folder(pattern: str) -> str:
 
 def _wanted(parts: tuple[str, ...], *, named: bool) -> bool:
     """Judge a file by its path below the input. A file found in a folder must look like a table."""
-    if any(part.startswith(SKIPPED_PREFIXES) and "=" not in part for part in parts):
+    *folders, name = parts or ("",)
+    # A partition's folder is named after its column, which may start with an underscore.
+    plain = [folder for folder in folders if not re.match(r"_.*=", folder)]
+    if any(part.startswith(SKIPPED_PREFIXES) for part in (*plain, name)):
         return False
-    return named or PurePosixPath(parts[-1]).suffix.lower() in TABLE_SUFFIXES
+    suffix = PurePosixPath(name).suffix.lower()
+    numbered = re.fullmatch(r"\.c?[\d_-]+", suffix)  # As in export.2024-03-01, or Spark's .c000.
+    table = suffix in TABLE_SUFFIXES or numbered is not None
+    return named or (table and not name.endswith(FOLDER_MARKER))
 
 
 def _partitions(path: str) -> dict[str, str]:
-    pairs = (part.split("=", 1) for part in PurePosixPath(path).parts[:-1] if "=" in part)
+    pairs = (part.split("=", 1) for part in Path(path).parts[:-1] if "=" in part)
     return {unquote(key): "" if value == HIVE_NULL else unquote(value) for key, value in pairs}

@@ -18,17 +18,20 @@ T = TypeVar("T")
 MANIFEST = "manifest.json"
 REJECTED = "rejected.csv"
 ROWS, INPUTS, LABELS = "rows", "inputs", "labels"
+_PARQUET_END = b"PAR1"
 
 
-def damaged(path: Path, cause: object) -> FraudbatchError:
+class PassingError(FraudbatchError):
+    """The fault lies outside the input, so the same input is worth another try."""
+
+
+def damaged(path: Path, cause: object) -> PassingError:
     """Name a workspace file that cannot be read, and the way to recover."""
-    record = next((p.name for p in path.parents if p.parent.name in ("batches", "feedback")), None)
-    way = (
-        f"run 'fraudbatch withdraw {int(record)}' and load its file again"
-        if record
-        else "delete it"
-    )
-    return FraudbatchError(
+    way = "delete it"
+    for folder in path.parents[:2]:
+        if folder.name.isdigit() and folder.parent.name in ("batches", "feedback"):
+            way = f"run 'fraudbatch withdraw {int(folder.name)}' and load its file again"
+    return PassingError(
         f"{path} is damaged or missing ({cause}). Restore it from a backup, or {way}."
     )
 
@@ -36,19 +39,21 @@ def damaged(path: Path, cause: object) -> FraudbatchError:
 def read_json(path: Path, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (FileNotFoundError, msgspec.DecodeError) as error:
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise damaged(path, getattr(error, "strerror", error)) from None
 
 
 def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
     try:
         return scan([path]).select(columns or pl.all()).collect()
-    except (FileNotFoundError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise damaged(path, type(error).__name__) from None
 
 
 def scan(paths: list[Path], schema: Mapping[str, pl.DataType] | None = None) -> pl.LazyFrame:
     """Scan parts as one table. With a schema, take its columns, as null where a part has none."""
+    for path in paths:
+        _check_end(path)
     return pl.scan_parquet(
         paths,
         glob=False,
@@ -57,6 +62,18 @@ def scan(paths: list[Path], schema: Mapping[str, pl.DataType] | None = None) -> 
         missing_columns="insert",
         extra_columns="ignore",
     )
+
+
+def _check_end(path: Path) -> None:
+    """Catch a lost or cut file by name, which a query over many files would not give."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - len(_PARQUET_END), 0))
+            whole = file.read() == _PARQUET_END
+    except FileNotFoundError as error:
+        raise damaged(path, error.strerror) from None
+    if not whole:
+        raise damaged(path, "it does not end as Parquet does")
 
 
 def part_path(folder: Path, group: str, index: int) -> Path:

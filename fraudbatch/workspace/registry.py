@@ -84,7 +84,7 @@ class Registry:
             return msgspec.json.decode(self._pointer.read_bytes(), type=_Pointer).changes
         except FileNotFoundError:
             return []
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeDecodeError):
             raise FraudbatchError(
                 f"{self._pointer} is damaged. Restore it from a backup, or delete it and run "
                 "'fraudbatch models promote VERSION'."
@@ -108,9 +108,10 @@ class Registry:
         return self.spec(champion).schema.identity if champion else {}
 
     def no_champion(self, detail: str = "") -> FraudbatchError:
+        promote = ", choose one with 'fraudbatch models promote VERSION'" if self.versions() else ""
         return FraudbatchError(
             f"No model is champion in {self._pointer.parent}{detail}. Make one with 'fraudbatch "
-            "train FILE' or 'fraudbatch models import', or choose another --workspace."
+            f"train FILE' or 'fraudbatch models import'{promote}, or choose another --workspace."
         )
 
     def promote(self, version: str, why: str, *, rollback: bool = False) -> None:

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from fraudbatch import logs
 from fraudbatch.errors import FraudbatchError
-from fraudbatch.files.writing import sync, write_json
+from fraudbatch.files.writing import PARTIAL, sync, write_json
 from fraudbatch.workspace.records import (
     MANIFEST,
     Batch,
@@ -39,7 +39,8 @@ _FOLDERS = (
     "runs",
     "tmp",
 )
-_MAY_PRECEDE = {"starter", "fraudbatch.toml", "inbox", "demo", *_FOLDERS}
+_MAY_PRECEDE = {"starter", "fraudbatch.toml", "inbox", "verdicts", "chargebacks", "demo", *_FOLDERS}
+_PARTIALS = f".*{PARTIAL}"
 
 
 class _Identity(msgspec.Struct):
@@ -76,7 +77,8 @@ class Workspace:
         self._feedback: dict[int, Feedback] | None = None
         self._last_number: int | None = None
         self._lock = FileLock(self.root / "tmp" / "write.lock")
-        if self.exists and self._identity.format > FORMAT:
+        # Batches with no identity are damage: a second key would cut off all history.
+        if (self._numbers("batches") or self.exists) and self._identity.format > FORMAT:
             raise FraudbatchError(f"{self.root} was made by a newer fraudbatch. Upgrade to use it.")
 
     @property
@@ -87,7 +89,7 @@ class Workspace:
     def _identity(self) -> _Identity:
         try:
             return msgspec.json.decode(self._identity_path.read_bytes(), type=_Identity)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             raise FraudbatchError(
                 f"{self._identity_path} is damaged or missing. Restore it from a backup: it holds "
                 "the key that ties each card to its history. Failing that, start a new workspace."
@@ -103,7 +105,7 @@ class Workspace:
         self.root.mkdir(0o700, parents=True, exist_ok=True)
         for name in _FOLDERS:
             (self.root / name).mkdir(0o700, exist_ok=True)
-        if self.exists or self._numbers("batches"):  # A second key would cut off all history.
+        if self.exists:
             return
         with FileLock(self.root / "tmp" / "create.lock"):
             if not self.exists:
@@ -132,9 +134,7 @@ class Workspace:
     def scratch(self) -> Iterator[Path]:
         """Lend a folder on the same disk, and clear those that killed runs left behind."""
         self.create()
-        for leftover in (self.root / "tmp").glob("work-*"):
-            with suppress(Timeout), FileLock(leftover.with_suffix(".lock"), timeout=0):
-                _remove(leftover.with_suffix(""))
+        self._clear_scratch()
         folder = self.root / "tmp" / f"work-{uuid.uuid4().hex}"
         with FileLock(folder.with_suffix(".lock")):
             try:
@@ -142,6 +142,24 @@ class Workspace:
                 yield folder
             finally:
                 _remove(folder)
+
+    def clear_leftovers(self) -> None:
+        """Remove what killed commands left half-written. Needs this lock and the registry's."""
+        folders = ("", "withdrawn", "output", "reports", "review", "runs")
+        partials = [path for name in folders for path in (self.root / name).glob(_PARTIALS)]
+        # A command that writes with neither lock, such as a trial, holds a scratch folder.
+        if self._clear_scratch():
+            for path in partials:
+                path.unlink(missing_ok=True)
+
+    def _clear_scratch(self) -> bool:
+        """Remove the scratch folders that no command holds, and tell whether that was all."""
+        folders = {path.with_suffix("") for path in (self.root / "tmp").glob("work-*")}
+        for folder in list(folders):
+            with suppress(Timeout), FileLock(folder.with_suffix(".lock"), timeout=0):
+                _remove(folder)
+                folders.remove(folder)
+        return not folders
 
     def batches(self) -> list[Batch]:
         """List the batches that have not been withdrawn, oldest first."""
@@ -208,11 +226,9 @@ class Workspace:
 
     def verify(self) -> None:
         """Read every stored table, and raise an error that names the first damaged one."""
-        for batch in self.batches():
-            for path in batch.paths():
-                read_parquet(path)
-        for feedback in self.feedback():
-            for path in feedback.paths():
+        records: list[Batch | Feedback] = [*self.batches(), *self.feedback()]
+        for record in records:
+            for path in sorted(record.folder.rglob("*.parquet")):
                 read_parquet(path)
 
     def _numbers(self, kind: str) -> list[int]:
@@ -226,6 +242,8 @@ class Workspace:
     def _commit(self, kind: str, staged: Path, manifest: object) -> tuple[int, Path]:
         number = self.next_number()
         folder = self.root / kind / f"{number:06}"
+        for partial in list(staged.rglob(_PARTIALS)):  # From a cluster's worker that was killed.
+            partial.unlink(missing_ok=True)
         write_json(staged / MANIFEST, manifest)
         publish(staged, folder)
         self._last_number = number

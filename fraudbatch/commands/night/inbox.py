@@ -2,13 +2,12 @@
 
 import os
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fraudbatch.errors import FraudbatchError
-from fraudbatch.files.locations import S3, Source, matching
-from fraudbatch.workspace.runs import RunState, Seen
+from fraudbatch.files.locations import S3, Source, fixed_folder, matching, printable
+from fraudbatch.workspace.runs import Seen
 
 
 @dataclass
@@ -16,35 +15,36 @@ class Arrivals:
     """Looks through folders without opening a file.
 
     Attributes:
+        seen: The files dealt with so far, which this keeps up to date.
         settings: A digest of all that could make a failed file succeed.
         waiting: Files that changed too recently to be complete.
         failing: The errors of files that failed before and are unchanged.
+        unlisted: The errors of folders that could not be looked through.
     """
 
     root: Path
-    state: RunState
+    seen: dict[str, Seen]
     settings: str
     settle_seconds: float
     waiting: list[str] = field(default_factory=list)
     failing: list[str] = field(default_factory=list)
+    unlisted: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # A failure is put back only when its file is found, so that removing it ends the alarm.
+        self._failed = {key: self.seen.pop(key) for key, s in list(self.seen.items()) if s.error}
 
     def new(self, folder: str, *, optional: bool = False) -> list[Source]:
         """List a folder's files that need work. Its path may start from the workspace."""
-        place = folder if folder.startswith(S3) else str(self.root / Path(folder).expanduser())
-        sources = matching(place)
-        if not (
-            sources or optional or place.startswith(S3) or Path(place).exists() or "*" in place
-        ):
-            raise FraudbatchError(
-                f"The folder {place} does not exist. Make or mount it, or correct fraudbatch.toml."
-            )
         ready = []
-        for source in sources:
-            seen = self.state.seen.get(self._key(source))
+        for source in self._list(folder, optional):
+            key = self._key(source)
+            seen = self.seen.get(key) or self._failed.get(key)
             if seen and (seen.size, seen.modified) == (source.size, source.modified):
                 if not seen.error:
                     continue
                 if seen.settings == self.settings:
+                    self.seen[key] = seen
                     self.failing.append(seen.error)
                     continue
             # A time far ahead comes from a wrong clock, and would otherwise wait for good.
@@ -54,14 +54,23 @@ class Arrivals:
                 ready.append(source)
         return ready
 
-    def done(self, sources: Sequence[Source], outcomes: Sequence[tuple[str | None, bool]]) -> None:
-        """Remember files by their error, if any, and whether another try might go better."""
-        for source, (error, passing) in zip(sources, outcomes, strict=True):
-            if not passing:
-                settings = self.settings if error else None
-                self.state.seen[self._key(source)] = Seen(
-                    source.size, source.modified, error, settings
-                )
+    def done(self, source: Source, error: str | None) -> None:
+        """Leave a file alone until it changes or, if it failed, until the settings do."""
+        settings = self.settings if error else None
+        self.seen[self._key(source)] = Seen(source.size, source.modified, error, settings)
+
+    def _list(self, folder: str, optional: bool) -> list[Source]:
+        place = folder if folder.startswith(S3) else str(self.root / Path(folder).expanduser())
+        try:
+            sources = matching(place)
+        except FraudbatchError as error:
+            self.unlisted.append(str(error))
+            return []
+        if not (sources or optional or place.startswith(S3) or Path(fixed_folder(place)).exists()):
+            self.unlisted.append(
+                f"The folder {place} does not exist. Make or mount it, or correct fraudbatch.toml."
+            )
+        return sources
 
     def _key(self, source: Source) -> str:
-        return source.path.removeprefix(f"{self.root}{os.sep}")  # The workspace may be moved.
+        return printable(source.path.removeprefix(f"{self.root}{os.sep}"))  # The root may move.

@@ -1,5 +1,6 @@
 """The morning's review file: the night's flagged rows in one ranked list."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -14,11 +15,12 @@ from fraudbatch.commands.session import Session
 from fraudbatch.files.ranking import Ranking
 from fraudbatch.files.writing import write_table
 from fraudbatch.options import RunOptions
+from fraudbatch.phrases import counted, shown
 from fraudbatch.workspace.matching import repeated
 from fraudbatch.workspace.records import Batch
-from fraudbatch.workspace.runs import Runs, RunState
+from fraudbatch.workspace.runs import Queue, Runs
 
-_REMEMBERED_DAYS = 60
+_ENDING = ".review.csv"
 
 
 class Review(msgspec.Struct):
@@ -28,67 +30,71 @@ class Review(msgspec.Struct):
     rows: int = 0
     overflow: int = 0
 
+    def line(self) -> str:
+        more = f", {self.overflow:,} more over the daily limit" if self.overflow else ""
+        return f"Review file ({counted(self.rows, 'row')}{more}): {shown(self.file)}"
 
-def write_reviews(session: Session, state: RunState, options: RunOptions) -> list[Review]:
+
+def write_reviews(session: Session, options: RunOptions) -> list[Review]:
     """Put the batches that are in no review file yet into a new one.
 
     Its extent is saved first, so that a killed pass finishes the same file, with no row twice.
     """
-    runs, reviews = Runs(session.workspace), []
-    nightly = [
-        batch for batch in scored_batches(session) if batch.manifest.nightly and not batch.pruned
-    ]
-    while pending := [batch for batch in nightly if batch.number > state.reviewed]:
-        if state.reviewing <= state.reviewed:
-            state.reviewing = pending[-1].number
-            runs.save(state)
-        if batches := [batch for batch in pending if batch.number <= state.reviewing]:
-            reviews.append(_write(session, batches, state, options))
-        state.reviewed = state.reviewing
-        runs.save(state)
+    runs, reviews = Runs(session.workspace.root), []
+    queue = runs.load(Queue(reviewed=_last_written(session)))
+    nightly = [b for b in scored_batches(session) if b.manifest.nightly and not b.pruned]
+    while pending := [batch for batch in nightly if batch.number > queue.reviewed]:
+        if queue.reviewing <= queue.reviewed:
+            queue.reviewing = pending[-1].number
+            runs.save(queue)
+        if batches := [batch for batch in pending if batch.number <= queue.reviewing]:
+            reviews.append(_write(session, batches, queue, options))
+        queue.reviewed = queue.reviewing
+        runs.save(queue)
     return reviews
 
 
-def _write(
-    session: Session, batches: Sequence[Batch], state: RunState, options: RunOptions
-) -> Review:
+def _last_written(session: Session) -> int:
+    """Tell from the files' names where the queue had got to, should its own record be lost."""
+    files = (session.workspace.root / "review").glob(f"*.{'[0-9]' * 6}{_ENDING}")
+    return max((int(path.name.split(".")[-3]) for path in files), default=0)
+
+
+def _write(session: Session, batches: Sequence[Batch], queue: Queue, options: RunOptions) -> Review:
     ranking, scored = Ranking(session.scratch), {batch.number for batch in scored_batches(session)}
     worth = pl.col(c.PROBABILITY)
     if options["rank_by"] == "expected_loss":
-        worth *= pl.col(c.AMOUNT).abs()
+        worth *= pl.col(c.AMOUNT).abs().fill_null(1)  # With no amounts, probability still ranks.
     for batch in batches:
         first_time = ~repeated(batch, scored)
         for frame in stored_flagged(batch):
             frame = frame.filter(first_time[frame[c.ROW].to_numpy()])
             frame = frame.with_columns(pl.col(c.TIME).fill_null(batch.manifest.stored_at))
             ranking.add(frame, frame.select(worth).to_series())
-    day = show_day(
-        max(batch.manifest.last or batch.manifest.stored_at for batch in batches)
-    ).replace(" ", "-")
-    path = session.workspace.root / "review" / f"{day}.{batches[-1].number:06}.review.csv"
+    latest = max(batch.manifest.last or batch.manifest.stored_at for batch in batches)
+    name = f"{show_day(latest).replace(' ', '-')}.{batches[-1].number:06}{_ENDING}"
+    path = session.workspace.root / "review" / name
     review = Review(str(path))
-    frames = _limited(ranking.frames(), state, options.get("daily_limit"), review)
-    if path.exists():  # Analysts may have it open, so it is only counted.
-        for _ in frames:
-            pass
+    frames = _limited(ranking.frames(), queue.rows, options.get("daily_limit"), review)
+    if path.exists():
+        deque(frames, maxlen=0)  # Analysts may have it open, so it is only counted.
     else:
         write_table(frames, path)
-    state.queued = dict(sorted(state.queued.items())[-_REMEMBERED_DAYS:])
     return review
 
 
 def _limited(
-    frames: Iterator[pl.DataFrame], state: RunState, limit: int | None, review: Review
+    frames: Iterator[pl.DataFrame], queued: dict[str, int], limit: int | None, review: Review
 ) -> Iterator[pl.DataFrame]:
     """Let through each transaction day's best rows, until that day has had its limit."""
     day = pl.col(c.TIME).dt.date().cast(pl.String)
     for frame in frames:
         kept = frame
         if limit:
-            before = day.replace_strict(state.queued, default=0, return_dtype=pl.Int64)
+            before = day.replace_strict(queued, default=0, return_dtype=pl.Int64)
             kept = frame.filter(before + pl.int_range(pl.len()).over(day) < limit)
         for name, rows in kept.group_by(day).len().iter_rows():
-            state.queued[name] = state.queued.get(name, 0) + rows
+            queued[name] = queued.get(name, 0) + rows
         review.rows += len(kept)
         review.overflow += len(frame) - len(kept)
         yield kept.drop(HIDDEN)

@@ -1,20 +1,26 @@
 """Run chunk work on a Dask cluster's workers, which must see the same files as this machine."""
 
 import logging
+import pickle
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import fraudbatch
 from fraudbatch.commands.intake import Mapper
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.threads import map_on
+from fraudbatch.workspace.records import PassingError
 
 T = TypeVar("T")
 R = TypeVar("R")
 CONNECT_SECONDS = 15
+NO_WORKER_SECONDS = 120  # Time enough for a dead worker to be replaced.
 
 
 @contextmanager
@@ -29,51 +35,87 @@ def connected(address: str, scratch: Path) -> Iterator[Mapper]:
     logging.getLogger("distributed").propagate = False
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise FraudbatchError(f"No Dask scheduler answers at {address}: {error}") from None
+    except (OSError, ValueError):
+        raise FraudbatchError(
+            f"No Dask scheduler answers at {address}. Start one with 'dask scheduler', and give "
+            "the address that it prints."
+        ) from None
     with client:
-        try:
-            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
-        except TimeoutError:
-            raise FraudbatchError(
-                f"The scheduler at {address} has no workers. Start one with 'dask "
-                f"worker {address}'."
-            ) from None
-        blind = [worker for worker, sees in client.run(scratch.is_dir).items() if not sees]
-        if blind:
-            raise FraudbatchError(
-                f"Worker {blind[0]} cannot see {scratch.parent.parent}. Mount the workspace and "
-                "the inputs at the same paths on every worker."
-            )
+        _await_worker(client, CONNECT_SECONDS)
+        _check_workers(client, scratch)
         yield partial(_map, client)
+
+
+def _await_worker(client: Any, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not client.nthreads():
+        if time.monotonic() > deadline:
+            raise PassingError(
+                "The Dask scheduler has no workers. Start some with 'dask worker "
+                f"{client.scheduler.address}', and run the command again."
+            )
+        time.sleep(0.1)
+
+
+def _check_workers(client: Any, scratch: Path) -> None:
+    for worker, found in client.run(_survey, scratch, on_error="return").items():
+        if isinstance(found, Exception) or found[0] != fraudbatch.__version__:
+            raise FraudbatchError(
+                f"Worker {worker} does not have fraudbatch {fraudbatch.__version__}. Install the "
+                "same packages on every machine."
+            )
+        if not found[1]:
+            raise FraudbatchError(
+                f"Worker {worker} cannot write to {scratch.parent.parent}. Mount the workspace "
+                "and the inputs at the same paths on every worker, and run it as the same user."
+            )
+
+
+def _survey(scratch: Path) -> tuple[str, bool]:
+    with suppress(OSError):
+        (scratch / "workers").touch()
+        return fraudbatch.__version__, True
+    return fraudbatch.__version__, False
 
 
 def _map(client: Any, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     from distributed import KilledWorker
-
-    # As a task's result, the work travels once to each worker, and can be made again if lost.
-    shipped = client.submit(_Parcel(work).open, key=f"fraudbatch-{uuid.uuid4().hex}")
+    from distributed.comm import CommClosedError
 
     def submit(item: T) -> Any:
-        return client.submit(_call, shipped, _Parcel(item), pure=False)
+        return _Watched(client, client.submit(_call, shipped, pickle.dumps(item), pure=False))
 
     try:
-        yield from map_on(submit, items, ahead=2 * sum(client.nthreads().values()) + 2)
+        if client.status != "running":
+            raise CommClosedError
+        # As bytes, values pass the scheduler unopened. As a task's result, the work travels once
+        # to each worker, and can be made again if it is lost.
+        shipped = client.submit(pickle.loads, pickle.dumps(work), key=f"work-{uuid.uuid4().hex}")
+        yield from map_on(submit, items, ahead=3 * sum(client.nthreads().values()) + 2)
     except KilledWorker:
-        raise FraudbatchError(
+        raise PassingError(
             "Workers kept dying on one chunk. See their logs, and give them more memory."
+        ) from None
+    except (CancelledError, CommClosedError):
+        raise PassingError(
+            "The Dask scheduler went away. Start it, and run the command again."
         ) from None
 
 
-class _Parcel:
-    """Keeps Dask from looking inside a value for tasks of its own."""
+class _Watched:
+    """A future that fails when no worker is left, where Dask's own would wait for good."""
 
-    def __init__(self, content: Any) -> None:
-        self.content = content
+    def __init__(self, client: Any, future: Any) -> None:
+        self._client, self._future = client, future
+        self.done, self.cancel = future.done, future.cancel
 
-    def open(self) -> Any:
-        return self.content
+    def result(self) -> Any:
+        while not self.done():
+            with suppress(TimeoutError):
+                return self._future.result(timeout=1)
+            _await_worker(self._client, NO_WORKER_SECONDS)
+        return self._future.result()
 
 
-def _call(work: Callable[[T], R], item: _Parcel) -> R:
-    return work(item.open())
+def _call(work: Callable[[Any], R], item: bytes) -> R:
+    return work(pickle.loads(item))
