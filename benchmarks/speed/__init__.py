@@ -1,0 +1,1 @@
+"""Time whole processes side by side. Run with ``make bench``."""
