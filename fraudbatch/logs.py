@@ -17,14 +17,14 @@ def event(message: str, *, level: int = logging.INFO, **fields: object) -> None:
 
 
 @contextmanager
-def progress(label: str, rows: int = 0) -> Iterator[Callable[[int], object]]:
-    """Give a function that advances a bar by some rows. Quick work shows no bar."""
+def progress(label: str, total: int, unit: str = "rows") -> Iterator[Callable[[int], object]]:
+    """Give a function that advances a bar by some units. Quick work shows no bar."""
     if not show_progress.get():
-        yield lambda rows: None
+        yield lambda done: None
         return
     from tqdm import tqdm
 
     with tqdm(
-        desc=label, total=rows or None, unit=" rows", unit_scale=True, delay=0.5, leave=False
+        desc=label, total=total or None, unit=f" {unit}", unit_scale=True, delay=0.5, leave=False
     ) as bar:
         yield bar.update

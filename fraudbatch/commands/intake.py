@@ -49,8 +49,18 @@ class Opened:
         options: Mapping[str, Any],
         extra: Sequence[tuple[str | None, Kind]] = (),
     ) -> "Opened":
+        table = open_table(source, read_options(options), list(schema.file_columns()))
+        return cls.on(table, schema, options, extra)
+
+    @classmethod
+    def on(
+        cls,
+        table: Table,
+        schema: Schema,
+        options: Mapping[str, Any],
+        extra: Sequence[tuple[str | None, Kind]] = (),
+    ) -> "Opened":
         reading = read_options(options)
-        table = open_table(source, reading, list(schema.file_columns()))
         formulas = applicable(table, options.get("derive", {}), schema.derives)
         remaps = Preview.of(table, formulas, reading).derives if formulas else ()
         preparer = Preparer(schema, reading, remaps)

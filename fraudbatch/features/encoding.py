@@ -20,7 +20,7 @@ def plain_text(values: pl.Series, *, exact: bool = False) -> pl.Series:
     distinct = values.drop_nulls().unique()
     plain = mask(distinct)
     if not exact:
-        plain = plain.str.to_lowercase().str.replace_all(r"\s+", " ")
+        plain = plain.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     return (
         values if plain.equals(distinct) else values.replace_strict(distinct, plain, default=None)
     )

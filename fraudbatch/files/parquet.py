@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from fraudbatch import threads
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files import limits
-from fraudbatch.files.chunks import Piece, Positions
+from fraudbatch.files.chunks import Piece, Positions, outside_cause
 from fraudbatch.files.frames import Frame, TypedRows
 from fraudbatch.files.header import name_columns
 from fraudbatch.files.locations import Source
@@ -23,7 +23,7 @@ _PLAIN = {pa.float64().id, pa.float32().id, pa.int64().id, pa.int32().id}
 
 
 @contextmanager
-def _opened(source: Source, metadata: Any = None, *, streamed: bool = False) -> Iterator[Any]:
+def opened(source: Source, metadata: Any = None, *, streamed: bool = False) -> Iterator[Any]:
     try:
         with ExitStack() as stack:
             # Arrow reads a file of its own without taking the GIL.
@@ -38,7 +38,7 @@ def _opened(source: Source, metadata: Any = None, *, streamed: bool = False) -> 
                 page_checksum_verification=True,
             )
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+        if outside_cause(error) or isinstance(error, MemoryError):
             raise
         # Arrow's own message may quote cells.
         cause = "fails its checksum" if "checksum" in str(error) else "is cut short or damaged"
@@ -67,7 +67,7 @@ def _safe_type(kind: Any) -> Any:
     return kind
 
 
-def _to_polars(table: Any, names: Sequence[str]) -> pl.DataFrame:
+def to_polars(table: Any, names: Sequence[str]) -> pl.DataFrame:
     schema = table.schema
     for at, kind in enumerate(schema.types):
         if kind.id in _TEXT:
@@ -100,11 +100,11 @@ class Groups:
         if not columns:
             return {}
         own = [self.names[name] for name in columns]
-        with _opened(self.source, self.metadata) as file:
+        with opened(self.source, self.metadata) as file:
             table = file.read_row_groups(self.groups, own, use_threads=False)
             if table.num_rows != len(self.numbers):
                 raise pa.ArrowInvalid
-            return _to_polars(table.select(own), columns).to_dict()
+            return to_polars(table.select(own), columns).to_dict()
 
     def load(self, columns: Mapping[str, Style | None]) -> TypedRows:
         """Read some columns now, and the rest if they are asked for."""
@@ -126,7 +126,7 @@ class Parquet:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        with _opened(source) as file:
+        with opened(source) as file:
             self._metadata, self._schema = file.metadata, file.schema_arrow
             self.columns = name_columns(self._schema.names)
             groups = list(map(self._metadata.row_group, range(self._metadata.num_row_groups)))
@@ -171,12 +171,12 @@ class Parquet:
         expected = row + sum(self._sizes[group] for group in groups)
         if expected == row:
             empty = pa.Table.from_batches([], self._schema)
-            yield Frame(_to_polars(empty, self.columns), range(row, row))
+            yield Frame(to_polars(empty, self.columns), range(row, row))
             return
-        with _opened(self._source, self._metadata, streamed=True) as file:
+        with opened(self._source, self._metadata, streamed=True) as file:
             threaded = size > limits.GLANCE_ROWS and threads.budget() > 1
             for batch in file.iter_batches(size, groups, use_threads=threaded):
-                yield Frame(_to_polars(batch, self.columns), range(row, row + len(batch)))
+                yield Frame(to_polars(batch, self.columns), range(row, row + len(batch)))
                 row += len(batch)
             if row != expected:
                 raise pa.ArrowInvalid

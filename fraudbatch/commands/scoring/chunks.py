@@ -44,13 +44,14 @@ class Scored:
 
     Attributes:
         output: The flagged rows, or all rows, as users get them. HIDDEN too, if they are stored.
+        flagged: The flagged rows' positions.
         usual_flags: How many rows reach the model's own threshold.
     """
 
     output: pl.DataFrame
     rejected: pl.DataFrame
     rows: int
-    flagged: int
+    flagged: np.ndarray
     usual_flags: int
     span: tuple[datetime | None, datetime | None]
     counts: drift.Counts | None
@@ -135,7 +136,7 @@ class ChunkScorer:
             output = output.hstack(hidden if self.every_row else hidden[flagged])
         usual_flags = int(np.count_nonzero(scores >= np.float32(spec.threshold)))
         return Scored(
-            output, chunk.rejected, len(values), len(flagged), usual_flags, span(facts[0]), counts
+            output, chunk.rejected, len(values), flagged, usual_flags, span(facts[0]), counts
         )
 
     def _encode(self, values: pl.DataFrame, task: Task) -> tuple[list[pl.Series], np.ndarray]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from fraudbatch import columns as c
@@ -25,11 +26,16 @@ ORDINARY_BATCHES = 60
 
 @dataclass
 class Pass:
-    """One pass over a file, and what has been gathered from its chunks so far."""
+    """One pass over a file, and what has been gathered from its chunks so far.
+
+    Attributes:
+        positions: Takes the flagged rows' positions, if it is a list.
+    """
 
     opened: Opened
     account: Account
     ranking: Ranking | None
+    positions: list[np.ndarray] | None = None
     flagged: int = 0
     usual_flags: int = 0
     counts: drift.Counts | None = None
@@ -67,8 +73,10 @@ class Pass:
             if stored:
                 rows = rows.with_columns(pl.col(c.ROW) + self.account.good)
             self.ranking.add(rows, rows[c.PROBABILITY])
+        if self.positions is not None:
+            self.positions.append(chunk.flagged + self.account.good)
         self.account.add(chunk.rows, chunk.rejected, chunk.span)
-        self.flagged += chunk.flagged
+        self.flagged += len(chunk.flagged)
         self.usual_flags += chunk.usual_flags
         if chunk.counts and chunk.rows:
             self.counts = self.counts + chunk.counts if self.counts else chunk.counts

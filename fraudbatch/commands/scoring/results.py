@@ -1,6 +1,7 @@
 """What scoring reports, for one file and for a run."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
 
 import msgspec
 
@@ -67,6 +68,28 @@ class ScoreResult(msgspec.Struct, kw_only=True):
     batches: list[BatchResult]
     alarms: list[str]
     notes: list[str]
+
+    @classmethod
+    def of(
+        cls, model: str, threshold: float | None, batches: list[BatchResult], *, named: bool
+    ) -> Self:
+        """Add up a run. Alarms and notes name their file if ``named``, or if there are several."""
+
+        def about(batch: BatchResult, text: str) -> str:
+            return f"{Path(batch.input).name}: {text}" if named or len(batches) > 1 else text
+
+        return cls(
+            model=model,
+            threshold=threshold,
+            trial=False,
+            rows=sum(batch.rows for batch in batches),
+            scored=sum(batch.scored for batch in batches),
+            flagged=sum(batch.flagged for batch in batches),
+            rejected=sum(batch.rejected for batch in batches),
+            batches=batches,
+            alarms=[about(batch, text) for batch in batches for text in batch.alarms],
+            notes=[about(batch, text) for batch in batches for text in batch.notes],
+        )
 
     @property
     def errors(self) -> list[str]:

@@ -2,34 +2,38 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-import polars as pl
+from msgspec import structs
 
-from fraudbatch import columns as c
 from fraudbatch.commands.intake import Account, Mapper, Opened, publish_rejected
 from fraudbatch.commands.scoring import past
-from fraudbatch.commands.scoring.chunks import HIDDEN, ChunkScorer, LoadedModel, Task
-from fraudbatch.commands.scoring.delivery import Delivery, stored_flagged
+from fraudbatch.commands.scoring.chunks import ChunkScorer, LoadedModel, Task
+from fraudbatch.commands.scoring.delivery import Delivery
 from fraudbatch.commands.scoring.passes import DriftJudge, Pass
 from fraudbatch.commands.scoring.results import BatchResult, ScoreResult
-from fraudbatch.commands.session import Session, about, digest, explained, is_passing, read_options
+from fraudbatch.commands.scoring.storing import Shelf
+from fraudbatch.commands.scoring.top import Top
+from fraudbatch.commands.session import Session, about, is_passing, read_options
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files.locations import STREAM, Source
 from fraudbatch.files.ranking import Ranking
-from fraudbatch.files.writing import write_json, write_table
+from fraudbatch.files.table import Table
+from fraudbatch.files.writing import PARQUET_SUFFIXES
 from fraudbatch.metrics import drift
 from fraudbatch.model.bundle import Model
 from fraudbatch.options import ScoreOptions
-from fraudbatch.phrases import counted
 from fraudbatch.threads import map_in_threads
-from fraudbatch.workspace.matching import record_repeats, repeated
-from fraudbatch.workspace.records import Batch, BatchDrift, BatchManifest
-from fraudbatch.workspace.store import now
+from fraudbatch.workspace.records import Batch
+
+# So many Parquet files this small, in a row, are read as one table when nothing is stored.
+MANY_FILES = 16
+SMALL_BYTES = 2 * 2**20
 
 
 @dataclass
@@ -64,11 +68,10 @@ class Scoring:
     ) -> None:
         self._session, self._workspace = session, session.workspace
         self._model, self._options = model, options
-        self._keep, self._once, self._nightly = keep, once, nightly
+        self._keep, self._nightly = keep, nightly
         self._threshold = float(np.float32(options.get("threshold", model.spec.threshold)))
         self._every_row = options.get("all", False)
-        self._reading = digest(asdict(read_options(options)), options.get("derive"))
-        self._writing = digest(options["reasons"], options.get("show_cards", False))
+        self._shelf = Shelf(session, model, self._threshold, options, once=once, nightly=nightly)
         self._judge = DriftJudge(session, model)
 
     def run(self, sources: Sequence[Source]) -> ScoreResult:
@@ -83,19 +86,27 @@ class Scoring:
                 if self._keep and not item.source.is_stream:
                     item.content = item.source.digest()
         if self._model.spec.schema.history:
-            self._find_history([i for i in inputs if not i.result and not self._reusable(i)])
-        if top := self._options.get("top"):
-            self._choose_top(inputs, top)
-        for item in inputs:
-            with self._trying(item):
-                item.result = item.result or self._score(item)
+            self._find_history(
+                [i for i in inputs if not i.result and not self._shelf.reusable(i.content)]
+            )
+        if count := self._options.get("top"):
+            self._choose_top([item for item in inputs if not item.result], Top(count))
+        for kind, neighbours in groupby(inputs, self._kind_of_part):
+            items = list(neighbours)
+            if kind is not None and len(items) >= MANY_FILES:
+                self._score_together(items)
+            for item in items:
+                with self._trying(item):
+                    item.result = item.result or self._score(item)
         self._delivery.finish()
-        return self._summary([item.result for item in inputs if item.result])
+        batches = [item.result for item in inputs if item.result]
+        threshold = None if count else self._threshold
+        return ScoreResult.of(self._model.version, threshold, batches, named=self._nightly)
 
     @contextmanager
     def _trying(self, item: _Input) -> Iterator[None]:
         try:
-            with explained():
+            with self._session.explained():
                 yield
         except FraudbatchError as error:
             message, retry = about(item.source, error), is_passing(error)
@@ -117,27 +128,6 @@ class Scoring:
     def _open(self, item: _Input) -> Opened:
         return Opened.of(item.source, self._model.spec.schema, self._options)
 
-    def _twin(self, item: _Input) -> Batch | None:
-        """Find the batch that holds this content as this run would store it."""
-        for batch in self._workspace.batches() if item.content else ():
-            stored = batch.manifest
-            if stored.content == item.content and stored.model:
-                own = (self._model.version, self._threshold, self._reading)
-                if self._once or (stored.model, stored.threshold, stored.reading) == own:
-                    return batch
-        return None
-
-    def _reusable(self, item: _Input) -> Batch | None:
-        """Find the batch whose stored flagged rows are the output asked for."""
-        twin = self._twin(item)
-        same = (
-            twin
-            and twin.manifest.writing == self._writing
-            and not twin.pruned
-            and not self._every_row
-        )
-        return twin if same or self._once else None
-
     def _find_history(self, inputs: Sequence[_Input]) -> None:
         """Let the files of one run see each other's rows, whatever their order."""
         for item in inputs:
@@ -157,75 +147,54 @@ class Scoring:
             self._session, history, files, self._mapper if "cluster" in self._options else None
         )
 
+    def _choose_top(self, inputs: Sequence[_Input], top: Top) -> None:
+        for item in inputs:
+            with self._trying(item):
+                scorer, tasks = self._prepare(item, self._open(item))
+                top.add(item.index, self._mapper(scorer.probabilities, tasks))
+        by_index = {item.index: item for item in inputs}
+        for index, part, rows in top.chosen():
+            by_index[index].chosen[part] = rows
+
     def _prepare(
-        self, item: _Input, folder: Path | None = None
-    ) -> tuple[Opened, ChunkScorer, Iterator[Task]]:
+        self, item: _Input, opened: Opened, folder: Path | None = None
+    ) -> tuple[ChunkScorer, Iterator[Task]]:
         if item.keys and not item.history:  # It repeats an earlier file, which is stored by now.
             item.history = self._place([item.keys])[item.keys.number]
-        opened = self._open(item)
-        table = opened.table
+        history = item.history
         scorer = ChunkScorer(
-            self._loaded,
-            opened.reader,
-            opened.preparer,
-            item.history.features if item.history else None,
-            self._threshold,
-            self._options["reasons"],
-            self._every_row,
-            None if self._options.get("show_cards") else opened.masks(),
-            drift.sample_share(table.rows_estimate),
-            folder,
-            self._workspace.secret if folder else "",
+            model=self._loaded,
+            reader=opened.reader,
+            preparer=opened.preparer,
+            history=history.features if history else None,
+            threshold=self._threshold,
+            reasons=self._options["reasons"],
+            every_row=self._every_row,
+            masks=None if self._options.get("show_cards") else opened.masks(),
+            drift_share=drift.sample_share(opened.table.rows_estimate),
+            folder=folder,
+            secret=self._workspace.secret if folder else "",
         )
         none = np.empty(0, np.int64) if "top" in self._options else None
         tasks = (
-            Task(
-                part,
-                piece,
-                item.history.offsets[part] if item.history else 0,
-                item.chosen.get(part, none),
-            )
-            for part, piece in enumerate(table.pieces(opened.reader))
+            Task(part, piece, history.offsets[part] if history else 0, item.chosen.get(part, none))
+            for part, piece in enumerate(opened.table.pieces(opened.reader))
         )
-        return opened, scorer, tasks
-
-    def _choose_top(self, inputs: Sequence[_Input], top: int) -> None:
-        """Score everything once to find the run's most suspicious rows, ties in input order."""
-        best = pl.DataFrame(
-            schema={"score": pl.Float32, "input": pl.Int32, "part": pl.Int32, "row": pl.Int64}
-        )
-        for item in (item for item in inputs if not item.result):
-            with self._trying(item):
-                _, scorer, tasks = self._prepare(item)
-                so_far = best
-                for part, scores in enumerate(self._mapper(scorer.probabilities, tasks)):
-                    rows = np.flatnonzero(
-                        scores > (so_far["score"][-1] if len(so_far) == top else -1)
-                    )
-                    found = pl.DataFrame(
-                        {"score": scores[rows], "input": item.index, "part": part, "row": rows},
-                        best.schema,
-                    )
-                    so_far = (
-                        pl.concat([so_far, found])
-                        .sort("score", descending=True, maintain_order=True)
-                        .head(top)
-                    )
-                best = so_far
-        for index, part, rows in best.group_by("input", "part").agg("row").iter_rows():
-            inputs[index].chosen[part] = np.array(rows)
+        return scorer, tasks
 
     def _score(self, item: _Input) -> BatchResult:
-        name = item.source.name
-        if batch := self._reusable(item):
-            return self._from_store(batch, name, again=True)
-        twin = self._twin(item)
+        name, shelf = item.source.name, self._shelf
+        if batch := shelf.reusable(item.content):
+            return shelf.give(batch, name, self._delivery, again=True)
+        twin = shelf.twin(item.content)
         store = self._keep and not twin
-        folder = cache(self._session.stage)
-        opened, scorer, tasks = self._prepare(item, folder() if store else None)
+        opened, folder = self._open(item), cache(self._session.stage)
         ranking = Ranking(self._session.scratch) if store or not self._in_order else None
         done = Pass(opened, Account(name, folder), ranking)
-        frames = done.run(scorer, tasks, map if item.source.is_stream else self._mapper)
+        frames = done.run(
+            *self._prepare(item, opened, folder() if store else None),
+            map if item.source.is_stream else self._mapper,
+        )
         tag = self._workspace.next_number() if store else self._delivery.tag(item.index)
         sent = None
         if self._in_order:
@@ -235,113 +204,75 @@ class Scoring:
         verdict = self._judge.judge(done)
         alarms = done.account.alarms() + (item.history.alarms if item.history else [])
         alarms += verdict.drift.messages if verdict.drift else []
-        if store and item.source.is_stream:
-            item.content = item.source.digest()
-            twin = self._twin(item)
-        if store and not twin:
-            return self._from_store(self._store(item, done, verdict, alarms), name, sent=sent)
+        if store:
+            content = item.content or item.source.digest()  # A stream's is known only now.
+            if not (twin := shelf.twin(content)):
+                batch = shelf.store(content, done, verdict, alarms)
+                return shelf.give(batch, name, self._delivery, sent=sent)
         if sent is None and ranking:
             sent = self._delivery.send(ranking.frames(), name, tag, numbers=opened.numbers())
         account = done.account
         return BatchResult(
             input=name,
-            status="skipped" if twin and twin.manifest.writing == self._writing else "scored",
+            status="skipped" if twin and twin.manifest.writing == shelf.writing else "scored",
             batch=twin.number if twin else None,
             rows=account.good + account.rejected,
             scored=account.good,
             flagged=done.flagged,
             rejected=account.rejected,
             flagged_file=sent,
-            rejected_file=publish_rejected(self._workspace, folder(), name, tag)
-            if account.rejected
-            else None,
+            rejected_file=publish_rejected(self._workspace, folder(), name, tag),
             drift=verdict.drift,
             drift_why=verdict.why,
             alarms=alarms,
         )
 
-    def _store(self, item: _Input, done: Pass, verdict: BatchDrift, alarms: list[str]) -> Batch:
-        account, schema = done.account, self._model.spec.schema
-        assert item.content and done.ranking
-        manifest = BatchManifest(
-            source=item.source.name,
-            content=item.content,
-            reading=self._reading,
-            stored_at=now(),
-            parts=account.parts,
-            columns=[*schema.stored_columns(), c.PROBABILITY, c.FLAGGED],
-            inputs=schema.definitions(),
-            first=account.first,
-            last=account.last,
-            rejected=account.rejected,
-            repeats=[],
-            model=self._model.version,
-            threshold=self._threshold,
-            flagged=done.flagged,
-            writing=self._writing,
-            nightly=self._nightly,
-            drift_alarm=bool(verdict.drift and verdict.drift.alarm),
-            alarms=alarms,
+    def _kind_of_part(self, item: _Input) -> dict[str, str] | None:
+        """Give a small Parquet file's partition, if it may be read together with its neighbours."""
+        alone = (
+            self._keep
+            or self._in_order
+            or item.keys
+            or item.result
+            or {"top", "cluster"} & set(self._options)
         )
-        staged = Batch(0, account.folder(), manifest)
-        write_table(done.ranking.frames(), staged.flagged_path)
-        write_json(staged.drift_path, verdict)
-        staged = record_repeats(staged, self._workspace.batches(), self._session.scratch)
-        return self._workspace.add_batch(staged)
+        source = item.source
+        small = source.size <= SMALL_BYTES and source.path.lower().endswith(PARQUET_SUFFIXES)
+        return source.partitions if small and not alone else None
 
-    def _from_store(
-        self, batch: Batch, name: str, *, again: bool = False, sent: str | None = None
-    ) -> BatchResult:
-        stored, verdict = batch.manifest, batch.drift()
-        if sent is None and not batch.pruned:
-            frames = (frame.drop(HIDDEN) for frame in stored_flagged(batch))
-            sent = self._delivery.send(frames, stored.source, batch.number, again=again)
-        scored = (
-            {other.number for other in self._workspace.batches() if other.manifest.model}
-            if stored.repeats
-            else set()
-        )
-        repeats = int(repeated(batch, scored).sum())
-        earlier = ", ".join(str(number) for number in stored.repeats if number in scored)
-        note = (
-            f"{counted(repeats, 'row')} had been scored before, in batch {earlier}, and "
-            "count there "
-            "only. If that batch was wrong, take it out with 'fraudbatch withdraw NUMBER'."
-        )
-        return BatchResult(
-            input=name,
-            status="skipped" if again else "scored",
-            batch=batch.number,
-            rows=batch.rows + stored.rejected,
-            scored=batch.rows,
-            flagged=stored.flagged,
-            rejected=stored.rejected,
-            repeats=repeats,
-            flagged_file=sent,
-            rejected_file=publish_rejected(
-                self._workspace, batch.folder, stored.source, batch.number
-            ),
-            drift=verdict.drift,
-            drift_why=verdict.why,
-            alarms=stored.alarms,
-            notes=[note] if repeats else [],
-        )
+    def _score_together(self, items: Sequence[_Input]) -> None:
+        """Score small files as one table. At any fault leave them, to be scored one by one."""
+        from fraudbatch.files.parts import Parts
 
-    def _summary(self, batches: list[BatchResult]) -> ScoreResult:
-        def named(batch: BatchResult, text: str) -> str:
-            return (
-                f"{Path(batch.input).name}: {text}" if len(batches) > 1 or self._nightly else text
+        first, ranking = items[0], Ranking(self._session.scratch)
+        positions: list[np.ndarray] = []
+        with suppress(FraudbatchError):
+            parts = Parts([item.source for item in items])
+            table = Table(first.source, read_options(self._options), parts)
+            opened = Opened.on(table, self._model.spec.schema, self._options)
+            done = Pass(
+                opened, Account(first.source.name, cache(self._session.stage)), ranking, positions
             )
-
-        return ScoreResult(
-            model=self._model.version,
-            threshold=None if "top" in self._options else self._threshold,
-            trial=False,
-            rows=sum(batch.rows for batch in batches),
-            scored=sum(batch.scored for batch in batches),
-            flagged=sum(batch.flagged for batch in batches),
-            rejected=sum(batch.rejected for batch in batches),
-            batches=batches,
-            alarms=[named(batch, text) for batch in batches for text in batch.alarms],
-            notes=[named(batch, text) for batch in batches for text in batch.notes],
-        )
+            deque(done.run(*self._prepare(first, opened), self._mapper), maxlen=0)
+            if done.account.rejected:
+                return
+            sent = self._delivery.send(
+                ranking.frames(), first.source.name, self._delivery.tag(first.index)
+            )
+            verdict = self._judge.judge(done)  # Such files are too small to judge apart.
+            brief = verdict.drift and structs.replace(
+                verdict.drift, changes=[], psi={}, messages=[]
+            )
+            flagged = np.diff(np.concatenate(positions).searchsorted(np.cumsum([0, *parts.counts])))
+            for item, rows, flags in zip(items, parts.counts, flagged.tolist(), strict=True):
+                item.result = BatchResult(
+                    input=item.source.name,
+                    status="scored",
+                    rows=rows,
+                    scored=rows,
+                    flagged=flags,
+                    flagged_file=sent,
+                    drift=verdict.drift if item is first else brief,
+                    drift_why=verdict.why,
+                    alarms=verdict.drift.messages if verdict.drift and item is first else [],
+                )
