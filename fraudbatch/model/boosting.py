@@ -76,6 +76,7 @@ def _boost(
             enable_categorical=True,
             max_bin=int(params["max_bin"]),
             ref=bins,
+            nthread=threads.budget(),
         )
 
     # Bins are cut before weights are set. Weighted, the tail where frauds live would be one bin.

@@ -57,7 +57,7 @@ def fit(
         FraudbatchError: A class has too few rows, a parameter is bad, or a column is a leak.
     """
     check_trainable(corpus)
-    recipe = choose_recipe(corpus.frauds, params)
+    recipe = choose_recipe(corpus.rows, corpus.frauds, params)
     sample = draw_sample(corpus, seed)
     refuse_leaks(find_leaks(sample, corpus.names, corpus.categorical, unchecked))
     split = choose_split(sample, seed)

@@ -170,9 +170,10 @@ class ScoreTable(msgspec.Struct, frozen=True):
         rates = self._flagged(_EDGES) / self._flagged(0)
         met = (rates <= rate) & (rates > 0)
         if not met.any():
+            lowest = min(1, 1.01 * rates[rates > 0].min())  # Still enough once it is rounded.
             raise FraudbatchError(
                 f"No threshold flags some rows but at most {100 * rate:g}% of them. The lowest "
-                f"--alert-rate that this model can meet is {rates[rates > 0].min() * 1.01:.3g}."
+                f"--alert-rate that this model can meet is {lowest:.3g}."
             )
         return _middle(rates == rates[met].max())
 

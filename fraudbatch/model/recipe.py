@@ -1,6 +1,7 @@
 """XGBoost's parameters: defaults that follow the data, and the user's changes to them."""
 
 import difflib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -14,9 +15,7 @@ Value = int | float | str
 # them. So a split may set apart only a few.
 CATEGORY_PARAMS: dict[str, Value] = {"max_cat_threshold": 8}
 
-# The least sum of learning rates. A pattern that first shows in the latest rows makes validation
-# look hopeless at once, while the final model, which sees those rows, needs time to learn it.
-MIN_TRAVEL = 12
+MAX_CLIMB = 12  # In log-odds.
 
 _TUNABLE: dict[str, type[Value]] = {
     "n_estimators": int,
@@ -80,7 +79,7 @@ def feature_types(categorical: list[bool]) -> list[str]:
     return ["c" if flag else "q" for flag in categorical]
 
 
-def choose_recipe(frauds: int, overrides: Mapping[str, object]) -> Recipe:
+def choose_recipe(rows: int, frauds: int, overrides: Mapping[str, object]) -> Recipe:
     """Size the model by the frauds there are to learn from, then apply the user's parameters.
 
     Raises:
@@ -101,7 +100,11 @@ def choose_recipe(frauds: int, overrides: Mapping[str, object]) -> Recipe:
         **_check(overrides),
     }
     most, patience = int(params.pop("n_estimators")), int(params.pop("early_stopping_rounds"))
-    fewest = min(most, MIN_TRAVEL / float(params["learning_rate"])) if patience else most
+    # A pattern that first shows in the latest rows makes validation look hopeless at once. The
+    # final model sees those rows, and needs rounds enough to lift them from the base rate: a tree
+    # adds at most its learning rate to the log-odds, and few trees split on any one column.
+    climb = min(MAX_CLIMB, 3 * math.log(rows / frauds)) / float(params["learning_rate"])
+    fewest = min(most, climb) if patience else most
     return Recipe(params, int(fewest), most, patience)
 
 
