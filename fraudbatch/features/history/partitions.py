@@ -151,9 +151,7 @@ def _blocks(rows: pl.LazyFrame, height: int, lookback: int) -> Iterator[tuple[Ax
     for offset in range(0, height, WANTED_ROWS):
         block = rows.select("row", "key", "time", "amount").slice(offset, WANTED_ROWS)
         wanted = block.drop_nulls("row").collect()
-        if wanted.is_empty():
-            return  # The wanted rows come first.
-        pending = [wanted]
+        pending = [wanted] if wanted.height else []
         while pending:
             wanted = pending.pop()
             axis = Axis.around(wanted, lookback)
