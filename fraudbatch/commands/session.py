@@ -27,6 +27,10 @@ Input = str | os.PathLike[str]
 Inputs = Input | Iterable[Input]
 # Polars and Arrow give the system's errors, and the object store's, only as text.
 _SYSTEM_ERROR = re.compile(r"\(os error \d+\)|\[[Ee]rrno \d+\]|AWS Error")
+_TRY_AGAIN = (
+    "Stored work is intact. Check the free space, the permissions or the connection, and run the "
+    "command again."
+)
 
 
 class Session:
@@ -83,13 +87,15 @@ def explained() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        where = f" ({error.filename})" if error.filename else ""
-        raise FraudbatchError(
-            f"{mask_text(str(error.strerror or error))}{where}. Stored work is intact. Check "
-            "the free space, the permissions or the connection, and run the command again."
-        ) from error
+        path = error.filename2 or error.filename  # Of a rename's two, the destination.
+        where = f" ({path})" if path else ""
+        cause = mask_text(str(error.strerror or error)).rstrip(".")
+        raise FraudbatchError(f"{cause}{where}. {_TRY_AGAIN}") from error
     except pl.exceptions.PolarsError as error:
-        raise FraudbatchError(mask_text(str(error).splitlines()[0])) from error
+        cause = mask_text(str(error).partition("\n")[0])
+        if is_passing(error):  # Polars calls a full disk "File out of specification: ...".
+            cause = f"{cause.rpartition(': ')[2]}. {_TRY_AGAIN}"
+        raise FraudbatchError(cause) from error
 
 
 def about(source: Source, error: FraudbatchError) -> str:

@@ -1,12 +1,13 @@
 """Turn files, folders, patterns, ``s3://`` addresses and ``-`` into sources to read."""
 
+import errno
 import glob
 import os
 import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from io import BufferedReader, RawIOBase
@@ -54,6 +55,51 @@ class _StandardInput(RawIOBase):
         return count
 
 
+class _Object(RawIOBase):
+    """An S3 object that acts as a local file does.
+
+    It can seek past its end, and its failures have an errno, which tells them from damaged content.
+    """
+
+    def __init__(self, address: str, size: int) -> None:
+        with _from_store():
+            self._file = s3().open_input_file(address.removeprefix(S3))
+        if self._file.size() != size:
+            raise OSError(errno.ESTALE, "it changed while it was being read")
+        self._size, self._position = size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._size - self._position
+        size = left if size < 0 else min(size, left)
+        with _from_store():
+            data: bytes = self._file.read_at(size, self._position) if size > 0 else b""
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+@contextmanager
+def _from_store() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno or errno.EIO, str(error)) from None
+
+
 @dataclass(frozen=True)
 class Source:
     """One input file.
@@ -86,7 +132,7 @@ class Source:
             return BufferedReader(self._stream)
         if self.is_local:
             return Path(self.path).open("rb")
-        return cast(BinaryIO, s3().open_input_file(self.path.removeprefix(S3)))
+        return cast(BinaryIO, _Object(self.path, self.size))
 
     def digest(self) -> str:
         """Hash the content, whatever the file is called. A stream must have been read first."""
@@ -100,7 +146,7 @@ class Source:
                     while count := cast(BufferedReader, file).readinto(buffer):
                         hashed.update(buffer[:count])
             except OSError as error:
-                raise FraudbatchError(f"Cannot read {self.name}: {error}") from error
+                raise FraudbatchError(f"{self.name} cannot be read: {error.strerror}.") from error
         hashed.update(repr(sorted(self.partitions.items())).encode())
         return hashed.hexdigest()
 

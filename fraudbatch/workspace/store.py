@@ -77,6 +77,7 @@ class Workspace:
         self._feedback: dict[int, Feedback] | None = None
         self._last_number: int | None = None
         self._lock = FileLock(self.root / "tmp" / "write.lock")
+        self._setting_up = FileLock(self.root / "tmp" / "create.lock")
         # Batches with no identity are damage: a second key would cut off all history.
         if (self._numbers("batches") or self.exists) and self._identity.format > FORMAT:
             raise FraudbatchError(f"{self.root} was made by a newer fraudbatch. Upgrade to use it.")
@@ -107,7 +108,7 @@ class Workspace:
             (self.root / name).mkdir(0o700, exist_ok=True)
         if self.exists:
             return
-        with FileLock(self.root / "tmp" / "create.lock"):
+        with self._setting_up:
             if not self.exists:
                 # A folder that has other uses keeps its mode; ours inside it are private.
                 if {path.name for path in self.root.iterdir()} <= _MAY_PRECEDE:
@@ -136,7 +137,9 @@ class Workspace:
         self.create()
         self._clear_scratch()
         folder = self.root / "tmp" / f"work-{uuid.uuid4().hex}"
-        with FileLock(folder.with_suffix(".lock")):
+        with self._setting_up:  # Or a lock file could be cleared between its making and its use.
+            held = FileLock(folder.with_suffix(".lock")).acquire()
+        with held:
             try:
                 folder.mkdir()
                 yield folder
@@ -154,7 +157,8 @@ class Workspace:
 
     def _clear_scratch(self) -> bool:
         """Remove the scratch folders that no command holds, and tell whether that was all."""
-        folders = {path.with_suffix("") for path in (self.root / "tmp").glob("work-*")}
+        with self._setting_up:
+            folders = {path.with_suffix("") for path in (self.root / "tmp").glob("work-*")}
         for folder in list(folders):
             with suppress(Timeout), FileLock(folder.with_suffix(".lock"), timeout=0):
                 _remove(folder)

@@ -93,7 +93,7 @@ def _limited(
         if limit:
             before = day.replace_strict(queued, default=0, return_dtype=pl.Int64)
             kept = frame.filter(before + pl.int_range(pl.len()).over(day) < limit)
-        for name, rows in kept.group_by(day).len().iter_rows():
+        for name, rows in kept.group_by(day, maintain_order=True).len().iter_rows():
             queued[name] = queued.get(name, 0) + rows
         review.rows += len(kept)
         review.overflow += len(frame) - len(kept)
