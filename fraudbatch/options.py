@@ -46,33 +46,33 @@ class Option:
 
 class Common(TypedDict, total=False):
     workspace: Annotated[
-        Location, Option("The folder that holds all state.", "DIR", "artifacts", rank=2)
+        Location, Option("The folder that holds all state.", "DIR", "artifacts", rank=3)
     ]
 
 
 class Alarms(TypedDict, total=False):
-    fail_on_alarm: Annotated[bool, Option("Exit with status 3 if there is an alarm.")]
+    fail_on_alarm: Annotated[bool, Option("Exit with status 3 if there is an alarm.", rank=1)]
 
 
 class Dialect(TypedDict, total=False):
     decimal: Annotated[
-        Literal[".", ","], Option("The decimal mark, where a file leaves it open.", rank=1)
+        Literal[".", ","], Option("The decimal mark, where a file leaves it open.", rank=2)
     ]
     date_order: Annotated[
         Literal["dmy", "mdy"],
-        Option("How to read 01/02/2024, where a file leaves it open.", rank=1),
+        Option("How to read 01/02/2024, where a file leaves it open.", rank=2),
     ]
     time_zone: Annotated[
-        str, Option("The zone of times that state none. Default: UTC.", "ZONE", rank=1)
+        str, Option("The zone of times that state none. Default: UTC.", "ZONE", rank=2)
     ]
-    separator: Annotated[str, Option("The field separator. Default: detected.", "CHAR", rank=1)]
-    encoding: Annotated[str, Option("The text encoding. Default: detected.", "NAME", rank=1)]
-    sheet: Annotated[str, Option("The sheet of a workbook.", "NAME", rank=1)]
+    separator: Annotated[str, Option("The field separator. Default: detected.", "CHAR", rank=2)]
+    encoding: Annotated[str, Option("The text encoding. Default: detected.", "NAME", rank=2)]
+    sheet: Annotated[str, Option("The sheet of a workbook.", "NAME", rank=2)]
 
 
 class Reading(Dialect, total=False):
     derive: Annotated[
-        dict[str, str], Option("Make a column from others in the same row.", "NAME=SQL")
+        dict[str, str], Option("Make a column from others in the same row.", "NAME=SQL", rank=1)
     ]
 
 
@@ -110,12 +110,12 @@ class PolicyOptions(Threshold, total=False):
 
 class Maturity(TypedDict, total=False):
     maturity_days: Annotated[
-        Days, Option("Days after which no chargeback means genuine.", "DAYS", 60)
+        Days, Option("Days after which no chargeback means genuine.", "DAYS", 60, rank=1)
     ]
 
 
 class Fitting(Maturity, total=False):
-    seed: Annotated[Count, Option("The seed for sampling and fitting.", "N", 0)]
+    seed: Annotated[Count, Option("The seed for sampling and fitting.", "N", 0, rank=1)]
     xgboost: Annotated[
         dict[str, Any], Option("XGBoost parameters that replace the defaults.", flag=False)
     ]
@@ -145,13 +145,14 @@ class Reporting(Maturity, Alarms, total=False):
 
 class Output(TypedDict, total=False):
     reasons: Annotated[Count, Option("Reasons to give for each flagged row.", "N", 3)]
-    show_cards: Annotated[bool, Option("Leave full card numbers in the flagged rows.")]
-    cluster: Annotated[str, Option("Score on this Dask scheduler's workers.", "ADDRESS")]
+    show_cards: Annotated[bool, Option("Leave full card numbers in the flagged rows.", rank=1)]
+    cluster: Annotated[str, Option("Score on this Dask scheduler's workers.", "ADDRESS", rank=1)]
 
 
 class Checking(TypedDict, total=False):
     force: Annotated[
-        bool, Option("Use a booster although its splits do not fit the data.", setting=False)
+        bool,
+        Option("Use a booster although its splits do not fit the data.", setting=False, rank=1),
     ]
 
 

@@ -17,6 +17,11 @@ from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.options import EXCLUSIVE, WITH_SETTINGS, Common, FeedbackFolder, Option
 
 FILE_NAME = "fraudbatch.toml"
+# The names of settings that a table may hold in its own right, as columns or parameters.
+_ALSO_SETTINGS = {
+    "derive": {"id", "label", "label_time", "time", "amount", "card"},
+    "xgboost": {"seed"},
+}
 OptionsT = TypeVar("OptionsT", bound=Mapping[str, object])
 
 
@@ -74,10 +79,16 @@ def resolve(options: Callable[..., OptionsT], given: Mapping[str, object]) -> Op
     result = {name: e.option.default for name, e in entries.items() if e.option.default is not None}
     workspace = Path((result | variables | flags)["workspace"]).expanduser()
     stored = read_file(workspace) if "workspace" in settings else {}
-    for layer in ({k: v for k, v in stored.items() if k in settings}, variables, flags):
+    layers = {
+        f"the settings in {workspace / FILE_NAME}": {k: stored[k] for k in stored if k in settings},
+        "the FRAUDBATCH_ variables": variables,
+        "the flags": flags,
+    }
+    for where, layer in layers.items():
         chosen = [name for name in EXCLUSIVE if name in layer]
         if len(chosen) > 1:
-            raise UsageError(f"Give only one of {' and '.join(entries[n].flag for n in chosen)}.")
+            both = " and ".join(entries[name].flag if layer is flags else name for name in chosen)
+            raise UsageError(f"Give only one of {both} in {where}.")
         if chosen:
             result = {name: value for name, value in result.items() if name not in EXCLUSIVE}
         for name, value in layer.items():
@@ -96,24 +107,25 @@ def read_file(workspace: Path) -> dict[str, Any]:
         raise FraudbatchError(f"Cannot read {path}: {error}. Correct it and run again.") from None
     settings = {k: v for k, v in all_settings().items() if k not in declared(Common)}
     _refuse_unknown(stored, settings, f"setting in {path}", FraudbatchError)
-    for table in ("derive", "xgboost"):
-        # In TOML, a key written below a table's heading joins the table.
-        strays = (
-            set(stored[table]) & set(settings) if isinstance(stored.get(table), dict) else set()
-        )
-        if strays := strays - {"seed", "id", "label", "label_time", "time", "amount", "card"}:
+    _check_tables(stored, set(settings), path)
+    return {
+        name: _checked(settings[name], value, f"{name} in {path}", FraudbatchError)
+        for name, value in stored.items()
+    }
+
+
+def _check_tables(stored: dict[str, Any], settings: set[str], path: Path) -> None:
+    # In TOML, a key written below a table's heading joins the table.
+    for table, own in _ALSO_SETTINGS.items():
+        keys = set(stored[table]) if isinstance(stored.get(table), dict) else set()
+        if strays := keys & settings - own:
             raise FraudbatchError(f"In {path}, move {', '.join(sorted(strays))} above [{table}].")
     folders = stored.get("feedback")
     for folder in folders if isinstance(folders, list) else ():
         if not isinstance(folder, dict) or "folder" not in folder:
             raise FraudbatchError(f"Each [[feedback]] table in {path} needs a folder.")
-        _refuse_unknown(
-            folder, declared(FeedbackFolder), f"[[feedback]] key in {path}", FraudbatchError
-        )
-    return {
-        name: _checked(settings[name], value, f"{name} in {path}", FraudbatchError)
-        for name, value in stored.items()
-    }
+        known = declared(FeedbackFolder)
+        _refuse_unknown(folder, known, f"[[feedback]] key in {path}", FraudbatchError)
 
 
 def _refuse_unknown(
@@ -153,6 +165,8 @@ def _plain(value: object) -> object:
 
 
 def _checked(entry: Declared, value: object, where: str, error: type[FraudbatchError]) -> Any:
+    if value == "":  # As a shell's unset variable leaves it, which must not mean the default.
+        raise error(f"{where} is empty. Give it a value, or leave it out.")
     if entry.type == list[str] and isinstance(value, str):
         value = [value]
     try:

@@ -35,61 +35,54 @@ def main() -> None:
 add(
     main,
     "train",
-    "train",
     o.TrainOptions,
-    "Train a model on labelled transactions.",
-    "history.csv --label is_fraud --label-delay 30",
     INPUTS,
+    summary="Train a model on labelled transactions.",
+    example="history.csv --label is_fraud --label-delay 30",
 )
 add(
     main,
-    "score",
     "score",
     o.ScoreOptions,
-    "Score files, and write the flagged rows with reasons.",
-    "tonight.parquet --output flagged.csv",
     INPUTS,
+    summary="Score files, and write the flagged rows with reasons.",
+    example="tonight.parquet --output flagged.csv",
 )
 add(
     main,
-    "feedback",
     "feedback",
     o.FeedbackOptions,
-    "Load verdicts or chargebacks, and write the report.",
-    "disputes.csv --all-fraud --where \"reason = 'fraudulent'\"",
     INPUTS,
+    summary="Load verdicts or chargebacks, and write the report.",
+    example="disputes.csv --all-fraud --where \"reason = 'fraudulent'\"",
 )
 add(
     main,
-    "report",
     "report",
     o.ReportOptions,
-    "Report precision, recall and drift.",
-    "--since 2024-03-01 --model v2",
+    summary="Report precision, recall and drift.",
+    example="--since 2024-03-01 --model v2",
 )
 add(
     main,
-    "retrain",
     "retrain",
     o.RetrainOptions,
-    "Train a challenger, and promote it if it proves better.",
-    "--no-promote",
+    summary="Train a challenger, and promote it if it proves better.",
+    example="--no-promote",
 )
 add(
     main,
-    "run",
     "run",
     o.RunOptions,
-    "Do the night: feedback, scoring, review file, retraining, report.",
-    "--workspace /srv/fraud --daily-limit 200 --fail-on-alarm",
+    summary="Do the night: feedback, scoring, review file, retraining, report.",
+    example="--workspace /srv/fraud --daily-limit 200 --fail-on-alarm",
 )
 add(
     main,
     "status",
-    "status",
     o.StatusOptions,
-    "Show the champion, last run, labels, alarms and disk use.",
-    "--json",
+    summary="Show the champion, last run, labels, alarms and disk use.",
+    example="--json",
 )
 
 
@@ -106,91 +99,90 @@ def models() -> None:
 add(
     models,
     "import",
-    "import_model",
     o.ImportOptions,
-    "Import an XGBoost booster, checked against a sample.",
-    "booster.json --sample last_month.csv --expect our_score",
     click.Argument(["file"], type=click.Path()),
+    summary="Import an XGBoost booster, checked against a sample.",
+    example="booster.json --sample last_month.csv --expect our_score",
+    function="import_model",
 )
-add(models, "list", "list_models", o.Common, "List the models, and the changes of champion.", "")
+add(
+    models,
+    "list",
+    o.Common,
+    summary="List the models, and the changes of champion.",
+    function="list_models",
+)
 add(
     models,
     "show",
-    "show_model",
     o.Common,
-    "Describe a model, by default the champion.",
-    "v2",
     VERSION,
+    summary="Describe a model, by default the champion.",
+    example="v2",
+    function="show_model",
 )
 add(
     models,
     "promote",
-    "promote",
     o.ChampionOptions,
-    "Make a model the champion.",
-    'v3 --why "agreed with the analysts"',
     click.Argument(["version"]),
+    summary="Make a model the champion.",
+    example='v3 --why "agreed with the analysts"',
 )
 add(
     models,
     "rollback",
-    "rollback",
     o.ChampionOptions,
-    "Go back to the previous champion.",
-    '--why "too many alerts"',
+    summary="Go back to the previous champion.",
+    example='--why "too many alerts"',
 )
 add(
     models,
     "policy",
-    "change_policy",
     o.NewPolicyOptions,
-    "Make a new version with another policy (default: best F1).",
-    "--min-precision 0.8",
     VERSION,
+    summary="Make a new version with another policy (default: best F1).",
+    example="--min-precision 0.8",
+    function="change_policy",
 )
 
 add(
     main,
     "explain",
-    "explain",
     o.Common,
-    "Show what was decided about one transaction, and why.",
-    "t_90412",
     click.Argument(["transaction"], metavar="ID"),
+    summary="Show what was decided about one transaction, and why.",
+    example="t_90412",
 )
 add(
     main,
-    "compare",
     "compare",
     o.CompareOptions,
-    "Compare XGBoost with simpler models on your data.",
-    "history.csv",
     INPUTS,
+    summary="Compare XGBoost with simpler models on your data.",
+    example="history.csv",
 )
 add(
     main,
-    "withdraw",
     "withdraw",
     o.Common,
-    "Take a wrong batch or feedback file out of use.",
-    "17",
     click.Argument(["what"], type=click.Path(), metavar="NUMBER|FILE"),
+    summary="Take a wrong batch or feedback file out of use.",
+    example="17",
 )
 add(
     main,
-    "prune",
     "prune",
     o.PruneOptions,
-    "Drop the model inputs of old rows, to free disk.",
-    "--older-than 400 --yes",
+    summary="Drop the model inputs of old rows, to free disk.",
+    example="--older-than 400 --yes",
 )
 add(
     main,
     "simulate",
-    "simulate",
     o.SimulateOptions,
-    "Write made-up transactions and feedback.",
-    "sandbox --days 90 --change-day 60",
     click.Argument(["folder"], type=click.Path(), metavar="DIR"),
+    summary="Write made-up transactions and feedback.",
+    example="sandbox --days 90 --change-day 60",
 )
-add(main, "demo", "demo", o.DemoOptions, "Show the whole cycle on made-up data.", "")
+add(main, "demo", o.DemoOptions, summary="Show the whole cycle on made-up data.")

@@ -41,21 +41,22 @@ class _Command(click.Command):
 def add(
     group: click.Group,
     name: str,
-    function: str,
     options: Any,
-    summary: str,
-    example: str,
     *arguments: click.Argument,
+    summary: str,
+    example: str = "",
+    function: str | None = None,
 ) -> None:
-    """Add a command that calls ``fraudbatch.<function>`` with its arguments and the flags given."""
+    """Add a command that calls ``fraudbatch.<function>`` with its arguments and the flags given.
+
+    Args:
+        function: By default the command's own name.
+    """
 
     def call(as_json: bool, **values: Any) -> None:
-        given = {
-            key: value
-            for key, value in values.items()
-            if value not in (None, ()) and value is not False
-        }
-        _present(function, options, given, as_json=as_json)
+        # Click gives None, () or False for a flag left out, which must not hide a setting.
+        given = {k: v for k, v in values.items() if v not in (None, ()) and v is not False}
+        _present(function or name, options, given, as_json=as_json)
 
     entries = sorted(declared(options).values(), key=lambda entry: entry.option.rank)
     flags = [_flag(entry) for entry in entries if entry.option.flag]

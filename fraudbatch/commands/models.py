@@ -167,12 +167,12 @@ def _listing(session: Session) -> ModelList:
             continue
         lines.append(
             ModelLine(
-                version,
-                version == champion,
-                spec.origin.how,
-                len(spec.schema.names),
-                spec.threshold,
-                spec.policy.describe(),
+                model=version,
+                champion=version == champion,
+                made=spec.origin.how,
+                features=len(spec.schema.names),
+                threshold=spec.threshold,
+                policy=spec.policy.describe(),
             )
         )
     return ModelList(champion, lines, registry.changes())

@@ -1,6 +1,7 @@
 """The ``score`` command: choose the model, and decide whether the run counts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
 
@@ -8,13 +9,21 @@ import numpy as np
 
 from fraudbatch.commands.scoring.results import ScoreResult
 from fraudbatch.commands.scoring.run import Scoring
-from fraudbatch.commands.session import Inputs, Session, session_for, sources_of
+from fraudbatch.commands.session import Inputs, Session, read_options, session_for, sources_of
 from fraudbatch.errors import FraudbatchError, IncompleteError, UsageError
+from fraudbatch.features.binding import applicable, unused
 from fraudbatch.files.locations import STREAM, Source
+from fraudbatch.files.table import open_table
 from fraudbatch.files.writing import check_destination
 from fraudbatch.model.bundle import Model
 from fraudbatch.options import ScoreOptions
 from fraudbatch.settings import resolve
+
+_TRIAL = "This is a trial, so no rows were stored: only the champion's own decisions count."
+_STARTER = (
+    "Using the starter model, trained on one day of the public ULB and Worldline card data. "
+    "Replace it with 'fraudbatch train YOUR_FILE'."
+)
 
 
 def score(inputs: Inputs, **given: Unpack[ScoreOptions]) -> ScoreResult:
@@ -36,34 +45,17 @@ def score(inputs: Inputs, **given: Unpack[ScoreOptions]) -> ScoreResult:
             raise UsageError("Standard input (-) cannot be scored together with files.")
         champion = session.registry.champion()
         wanted = str(options.get("model", champion or ""))
-        model = session.registry.load(wanted) if session.registry.find(wanted) else None
-        piped = (
-            model
-            and output == STREAM
-            and not model.spec.schema.history
-            and not {"top", "cluster"} & set(options)
-        )
-        notes: list[str] = []
+        model, notes = _stored(session, wanted), list[str]()
+        if not (model and output == STREAM and _needs_one_pass(model, options)):
+            sources = [s.spooled(session.scratch) if s.is_stream else s for s in sources]
         if not model:
-            _check_exists(session, wanted)
-        if not piped:
-            sources = [
-                source.spooled(session.scratch) if source.is_stream else source
-                for source in sources
-            ]
-        model = model or _bring_in(session, wanted, sources, options, notes)
+            model, notes = _bring_in(session, wanted, sources, options)
+        notes += _unused(given.get("derive") or {}, sources, options)
 
-        own = np.float32(options.get("threshold", model.spec.threshold)) == np.float32(
-            model.spec.threshold
-        )
-        trial = "top" in options or (
-            champion is not None and not (own and model.version == champion)
-        )
+        trial = _is_trial(model, champion, options)
         keep = not trial and not options.get("no_keep")
         if trial and not options.get("no_keep"):
-            notes.append(
-                "This is a trial, so no rows were stored: only the champion's own decisions count."
-            )
+            notes.append(_TRIAL)
         if keep:
             session.lock()
         result = Scoring(session, model, options, keep=keep).run(sources)
@@ -73,36 +65,59 @@ def score(inputs: Inputs, **given: Unpack[ScoreOptions]) -> ScoreResult:
     return result
 
 
-def _check_exists(session: Session, wanted: str) -> None:
-    if not wanted and not session.registry.starter.is_dir():
-        raise session.registry.no_champion()
+def _stored(session: Session, wanted: str) -> Model | None:
+    """Load a version, or give None where a file or the starter will have to be brought in."""
+    registry = session.registry
+    if registry.find(wanted):
+        return registry.load(wanted)
+    if not wanted and not registry.starter.is_dir():
+        raise registry.no_champion()
     if wanted and not Path(wanted).exists():
-        known = ", ".join(session.registry.versions()) or "none"
+        known = ", ".join(registry.versions()) or "none"
         raise FraudbatchError(
-            f"--model {wanted} is neither a file nor a version. The workspace has: {known}."
+            f"The model {wanted} is neither a file nor a version. The workspace has: {known}."
         )
+    return None
+
+
+def _needs_one_pass(model: Model, options: ScoreOptions) -> bool:
+    """Tell whether a pipe can be scored as it flows, with no copy on disk."""
+    return not (model.spec.schema.history or "top" in options or "cluster" in options)
 
 
 def _bring_in(
-    session: Session, path: str, sources: Sequence[Source], options: ScoreOptions, notes: list[str]
-) -> Model:
+    session: Session, path: str, sources: Sequence[Source], options: ScoreOptions
+) -> tuple[Model, list[str]]:
     """Copy a model from outside the workspace, or else the starter, if it fits the input."""
     from fraudbatch.commands.importing import copy_in
 
     if path:
-        model = copy_in(session, Path(path), sources, options)
-        notes.append(f"{path} is {model.version} in this workspace.")
-    else:
-        try:
-            model = copy_in(session, session.registry.starter, sources, options)
-        except FraudbatchError as error:
-            raise session.registry.no_champion(
-                f", and the starter model does not suit: {str(error).split('. ')[0]}"
-            ) from None
-        notes.append(
-            "Using the starter model, trained on one day of the public ULB and "
-            "Worldline card data. "
-            "Replace it with 'fraudbatch train YOUR_FILE'."
-        )
-    notes.extend(model.spec.origin.notes)
-    return model
+        model, notes = copy_in(session, Path(path), sources, options)
+        return model, [f"{path} is {model.version} in this workspace.", *notes]
+    try:
+        model, notes = copy_in(session, session.registry.starter, sources, options)
+    except FraudbatchError as error:
+        why = f", and the starter model does not suit: {str(error).split('. ')[0]}"
+        raise session.registry.no_champion(why) from None
+    return model, [_STARTER, *notes]
+
+
+def _unused(
+    formulas: Mapping[str, str], sources: Sequence[Source], options: ScoreOptions
+) -> list[str]:
+    """Note each ``--derive`` that suits no file, since a slip of the keys would go unseen."""
+    left = dict(formulas)
+    for source in sources:
+        if not left or source.is_stream:
+            return []
+        with suppress(FraudbatchError):  # Scoring reports a file that does not open.
+            used = applicable(open_table(source, read_options(options)), formulas, ())
+            left = {name: sql for name, sql in left.items() if name not in used}
+    return [unused(name, sql) for name, sql in left.items()]
+
+
+def _is_trial(model: Model, champion: str | None, options: ScoreOptions) -> bool:
+    """Tell whether the decisions would be any but the champion's own."""
+    own = model.spec.threshold
+    usual = np.float32(options.get("threshold", own)) == np.float32(own)
+    return "top" in options or (champion is not None and not (usual and model.version == champion))

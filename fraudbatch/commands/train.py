@@ -10,7 +10,7 @@ from fraudbatch.commands.session import Inputs, session_for
 from fraudbatch.commands.training import planning
 from fraudbatch.commands.training.data import stage
 from fraudbatch.commands.training.learning import learn, policy_of, store_model
-from fraudbatch.features.roles import ColumnUse
+from fraudbatch.features.inputs import ColumnUse
 from fraudbatch.model.bundle import Origin
 from fraudbatch.model.policy import Policy
 from fraudbatch.options import TrainOptions
@@ -75,16 +75,16 @@ def train(inputs: Inputs, **given: Unpack[TrainOptions]) -> TrainResult:
 
 
 def _column_lines(uses: list[ColumnUse]) -> list[str]:
-    groups: dict[str, list[str]] = {}
-    for use in sorted(uses, key=lambda use: use.role == "ignored"):
+    """List the columns by role, and then the model's inputs by kind."""
+    roles = ("label", "label time", "id", "time", "amount", "card", "entity", "ignored")
+    groups: dict[str, list[str]] = {role: [] for role in roles}
+    for use in uses:
         if use.role:
-            groups.setdefault(use.role, []).append(
-                use.column + (f" ({use.why})" if use.why else "")
-            )
+            groups[use.role].append(use.column + (f" ({use.why})" if use.why else ""))
     for use in uses:
         if use.input:
             groups.setdefault(f"{use.input} inputs", []).append(use.column)
-    return [f"{title + ':':<17}{_some(names)}" for title, names in groups.items()]
+    return [f"{title + ':':<17}{_some(names)}" for title, names in groups.items() if names]
 
 
 def _some(names: list[str], most: int = 40) -> str:

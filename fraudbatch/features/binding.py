@@ -69,27 +69,33 @@ class Binder:
 
 @dataclass(frozen=True)
 class Preview:
-    """A file's leading rows with the derived columns added, for choosing roles."""
+    """A file's leading rows with the derived columns added, for choosing roles.
+
+    Attributes:
+        notes: On the formulas that were passed over.
+    """
 
     sample: pl.DataFrame
     kinds: dict[str, Kind]
     derives: tuple[Derive, ...]
     options: ReadOptions
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, table: Table, formulas: Mapping[str, str], options: ReadOptions) -> "Preview":
-        sample, kinds, derives = table.sample(), dict(table.kinds()), []
+        sample, kinds, derives, notes = table.sample(), dict(table.kinds()), [], []
         for name, sql in formulas.items():
             present = {fold(column): column for column in kinds}
-            roots = derive.parse(sql).meta.root_names()
-            if fold(name) in present and any(fold(root) not in present for root in roots):
-                continue  # A mapping for a renamed column, and this file has the old name.
+            if fold(name) in present and not derive.reads(sql) <= set(present):
+                # A mapping for a renamed column, and this file has the old name. Or else a typo.
+                notes.append(unused(name, sql))
+                continue
             name = present.get(fold(name), name)
             made, values = derive.define(name, sql, sample, kinds, options)
             derives.append(made)
             sample = sample.with_columns(values)
             kinds[name] = _kind_of(values, options)
-        return cls(sample, kinds, tuple(derives), options)
+        return cls(sample, kinds, tuple(derives), options, tuple(notes))
 
     def find(self, name: str) -> str | None:
         return next((column for column in self.kinds if fold(column) == fold(name)), None)
@@ -113,15 +119,19 @@ def applicable(
 ) -> dict[str, str]:
     """Pick the settings' derives that bring this file to the form that a model was made for.
 
-    Those saved with the model are left out, or they would apply twice. So are those that name
-    columns which the file lacks: they are meant for other files.
+    Those saved with the model are left out, even if edited since, or they would apply twice. So
+    are those that name columns which the file lacks: they are meant for other files.
     """
-    already = {(fold(made.name), made.sql) for made in saved}
+    already = [(fold(made.name), set(map(fold, made.reads))) for made in saved]
     present = {fold(column) for column in table.columns}
     usable = {}
     for name, sql in formulas.items():
-        roots = map(fold, derive.parse(sql).meta.root_names())
-        if (fold(name), sql) not in already and present.issuperset(roots):
+        reads = derive.reads(sql)
+        if (fold(name), reads) not in already and reads <= present:
             usable[name] = sql
             present.add(fold(name))
     return usable
+
+
+def unused(name: str, sql: str) -> str:
+    return f"The derive {name} = {sql} was not used: it names a column that the input lacks."

@@ -15,23 +15,51 @@ from fraudbatch.files.masking import mask_text
 from fraudbatch.files.styles import Style
 
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
-_JOINS_TEXT = re.compile(r"\|\||concat|[lr]pad|\b(varchar|text|string)\b", re.IGNORECASE)
+_USES_TEXT = re.compile(
+    r"\|\||concat|[lr]pad|\b(varchar|text|string|i?like)\b"
+    r"|\b(left|right|substr(ing)?|(char_)?length|starts_with|ends_with)\s*\(",
+    re.IGNORECASE,
+)
+_REFUSED = {
+    # Polars opens the files that a subquery names while it parses, so look before it does.
+    r"\b(select|read_\w+\s*\()|--|/\*|\$|\\|`": "holds a subquery or a comment",
+    r"\b(now\s*\(|current_(date|time|timestamp)\b|localtime(stamp)?\b)": "reads the clock",
+    r"\bcolumns\s*\(": "names columns by pattern",
+}
+_QUOTING = """Put text in 'single quotes', and a column name with spaces in "double quotes"."""
 
 
 @cache
 def parse(sql: str) -> pl.Expr:
-    # Polars opens the files that a subquery names while it parses, so look before it does.
-    if re.search(r"\b(select|read_\w+\s*\()", _QUOTED.sub("", sql), re.IGNORECASE) or re.search(
-        r"--|/\*|\$|\\|`", _QUOTED.sub("", sql)
-    ):
-        raise FraudbatchError(f"{sql!r} holds a subquery or a comment. Use one row's columns only.")
+    """Parse an expression whose result depends on nothing but named columns."""
+    if mask_text(sql) != sql:
+        raise FraudbatchError(
+            f"{mask_text(sql)!r} holds a card number, which is never stored. Leave it out."
+        )
+    for pattern, fault in _REFUSED.items():
+        if re.search(pattern, _QUOTED.sub("''", sql), re.IGNORECASE):
+            raise FraudbatchError(f"{sql!r} {fault}. Use one row's columns only.")
+    # SQL keeps the word "user" for itself, and here it can only be a column.
+    plain = re.sub(
+        rf"(?i){_QUOTED.pattern}|\b(user)\b", lambda m: f'"{m[1]}"' if m[1] else m[0], sql
+    )
     try:
-        return pl.sql_expr(sql)
+        pl.sql_expr(f"({plain})")  # Without brackets, ``Amount USD`` passes as Amount, renamed.
+        return pl.sql_expr(plain)
     except pl.exceptions.PolarsError as error:
         raise FraudbatchError(
-            f"{sql!r} is not a SQL expression: {_first_line(error)}. Put text in 'single quotes', "
-            'and a column name with spaces in "double quotes".'
+            f"{sql!r} is not a SQL expression: {_first_line(error)}. {_QUOTING}"
         ) from None
+
+
+def reads(sql: str) -> set[str]:
+    """Give the folded names of the columns that an expression reads."""
+    return set(map(fold, parse(sql).meta.root_names()))
+
+
+def quoted(column: str) -> str:
+    """Spell a column for SQL that a message shows inside a shell's double quotes."""
+    return column if column.isidentifier() else f'\\"{column}\\"'
 
 
 def evaluate(sql: str, values: Mapping[str, pl.Series], rows: int) -> pl.Series:
@@ -40,7 +68,7 @@ def evaluate(sql: str, values: Mapping[str, pl.Series], rows: int) -> pl.Series:
         name: series.cast(pl.Float64).fill_nan(None) if series.dtype.is_numeric() else series
         for name, series in values.items()
     }
-    frame = pl.DataFrame(typed, height=rows)
+    frame = pl.DataFrame(typed or None, height=rows)
     expression = parse(sql)
     try:
         if not expression.meta.is_row_separable(schema=frame.schema):
@@ -63,7 +91,7 @@ def define(
 ) -> tuple[Derive, pl.Series]:
     """Settle how to read the columns that an expression names, and try it on a sample."""
     spelling = {fold(column): column for column in kinds}
-    reads: dict[str, Kind] = {}
+    read_as: dict[str, Kind] = {}
     values: dict[str, pl.Series] = {}
     for root in parse(sql).meta.root_names():
         column = spelling.get(fold(root))
@@ -71,13 +99,13 @@ def define(
             close = difflib.get_close_matches(root, kinds, n=1, cutoff=0.4)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise FraudbatchError(f"{sql!r} names {root!r}, which is not a column.{hint}")
-        reads[root] = kinds[column]
-        values[root] = convert_sample(sample[column], reads[root], options)
-        if reads[root] == "number" and _JOINS_TEXT.search(sql) and is_whole(values[root]):
+        read_as[root] = kinds[column]
+        values[root] = convert_sample(sample[column], kinds[column], options)
+        if kinds[column] == "number" and _USES_TEXT.search(sql) and is_whole(values[root]):
             # Parts of a key or a date are joined as "2002", not "2002.0".
-            reads[root] = "text"
+            read_as[root] = "text"
             values[root] = convert(sample[column], "text", options)
-    return Derive(name, sql, reads), evaluate(sql, values, len(sample)).alias(name)
+    return Derive(name, sql, read_as), evaluate(sql, values, len(sample)).alias(name)
 
 
 def convert_sample(values: pl.Series, kind: Kind, options: ReadOptions) -> pl.Series:

@@ -8,11 +8,13 @@ from msgspec import structs
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.features import names as named
 from fraudbatch.features.binding import Preview
+from fraudbatch.features.derive import quoted
 from fraudbatch.features.encoding import plain_text
 from fraudbatch.features.roles import find_roles, listed
 from fraudbatch.features.schema import Feature, Schema
 from fraudbatch.files.kinds import fold
 from fraudbatch.options import RoleOptions
+from fraudbatch.phrases import counted
 
 
 def schema_for(
@@ -39,21 +41,14 @@ def schema_for(
     roles = find_roles(
         preview, options, [column for name in names if (column := preview.find(name))]
     )
-    inputs = {fold(name) for name in names}
+    inputs = {fold(name): name for name in names}
     derives = tuple(
-        structs.replace(made, scales=fold(made.name) in inputs & set(map(fold, made.reads)))
+        structs.replace(made, scales=fold(made.name) in inputs.keys() & set(map(fold, made.reads)))
         for made in preview.derives
     )
-    own = {fold(name): name for name in names}
-    # Drift and reasons go by name, so the roles take the booster's spelling.
-    roles = structs.replace(
-        roles,
-        **{
-            role: own.get(fold(name), name)
-            for role in ("time", "amount")
-            if (name := getattr(roles, role))
-        },
-    )
+    # Drift and reasons go by name, so these roles take the booster's spelling.
+    time, amount = (name and inputs.get(fold(name), name) for name in (roles.time, roles.amount))
+    roles = structs.replace(roles, time=time, amount=amount)
     return Schema(roles, features, derives)
 
 
@@ -71,37 +66,32 @@ def _feature(
             )
         return Feature(name, name, "text", tuple(plain), exact)
     column = preview.find(name)
-    kind = (
-        preview.kinds[column]
-        if column and len(preview.values(column, "text").drop_nulls())
-        else "number"
-    )
-    if (
-        kind in ("text", "time")
-        and column
-        and preview.values(column, "number").null_count() == len(preview.sample)
-    ):
+    if not column or preview.values(column, "text").is_null().all():
+        return Feature(name, name, "number")  # The reader says what is missing.
+    kind = preview.kinds[column]
+    if kind in ("text", "time") and preview.values(column, "number").is_null().all():
         takes = (
             "category codes, and does not say what they stand for" if categorical else "a number"
         )
         raise FraudbatchError(
             f"For {name!r} the booster takes {takes}, but the file holds {kind}. Redo the encoding "
-            f"from training, as in --derive \"{name}=CASE {name} WHEN 'a' THEN 0 WHEN 'b' "
-            'THEN 1 END".'
+            f"from training, as in --derive \"{name}=CASE {quoted(name)} WHEN 'a' THEN 0 "
+            "WHEN 'b' THEN 1 END\"."
         )
     return Feature(name, name, "flag" if kind == "flag" else "number")
 
 
 def _ask_for_names(preview: Preview, wanted: int, given: int) -> str:
+    never = (*named.LABEL, *named.ID, named.COUNTER)
     numbers = [
-        n
-        for n, kind in preview.kinds.items()
-        if kind in ("number", "flag") and not named.fits(n, *named.LABEL, *named.ID, named.COUNTER)
+        name
+        for name, kind in preview.kinds.items()
+        if kind in ("number", "flag") and not named.fits(name, *never)
     ]
-    example = ",".join(numbers) if len(numbers) == wanted else "A,B,C"
+    listing = f", and --feature lists {given}" if given else ""
     return (
-        f"The booster has {wanted} inputs and no names for "
-        f"them{f', and --feature lists {given}' if given else ''}. "
-        "A wrong order would give wrong scores with no error, so list them once, in the order of "
-        f"training: fraudbatch models import FILE --sample INPUT --feature {example}"
+        f"The booster has {wanted} inputs and no names for them{listing}. A wrong order would "
+        "give wrong scores with no error, so list them once, in the order of training, with "
+        "'fraudbatch models import FILE --sample INPUT --feature A,B,C'. The file has "
+        f"{counted(len(numbers), 'column')} of numbers: {','.join(numbers)}"
     )

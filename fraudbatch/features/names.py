@@ -8,7 +8,7 @@ _WHEN = r"(?:date_?time|time_?stamp|date|time|ts|dt|at|on)"
 
 # In each list an earlier pattern is a surer sign than a later one.
 LABEL = (
-    rf"{_OF}?(?:is_?)?fraud(?:ulent)?(?:_(?:flag|label|ind|indicator|bool|status))?|{_OF}?label|class|(?:fraud_)?verdict",
+    rf"{_OF}?(?:is_?)?fraud(?:ulent)?(?:_(?:flag|label|ind|indicator|bool|status|result))?|{_OF}?label|class|(?:fraud_)?verdict",
     r"target|y|(?:is_|has_)?(?:chargeback|cbk)(?:_flag)?",
 )
 VERDICT = (
@@ -24,44 +24,60 @@ REPORT_TIME = (
     r"date",
 )
 TRANSACTION_ID = rf"{_OF}(?:id|uuid|num|number|no|ref|reference|key)"
-ID = (TRANSACTION_ID, r"id|uuid|guid|reference|ref|psp_reference|charge(?:_id)?")
+ID = (
+    r"(?:tx|txn|trx|trans|transaction)_?(?:id|uuid)",
+    TRANSACTION_ID,
+    r"id|uuid|guid|reference|ref|psp_reference|charge(?:_id)?",
+)
 FOREIGN_ID = (
     TRANSACTION_ID,
     r"charge(?:_id)?|psp_reference|arn|acquirer_ref(?:erence)?(?:_number)?",
     r"id|uuid|guid|(?:\w+_)?ref(?:erence)?(?:_(?:number|no))?",
 )
 TIME = (
-    rf"{_OF}(?:date_)?{_OF}?(?:date_?time|time_?stamp|time|ts|dt)(?:_utc)?",
-    rf"(?:unix_|epoch_)?(?:date_?time|time_?stamp|time|ts)(?:_(?:utc|s|ms))?|created(?:_{_WHEN})?(?:_utc)?|epoch",
-    rf"{_OF}?date",
+    rf"{_OF}(?:date_|start_)?{_OF}?(?:date_?time|time_?stamp|time|ts|dt)(?:_utc)?",
+    r"(?:unix_|epoch_)?(?:date_?time|time_?stamp|time|ts)(?:_(?:utc|s|ms))?|epoch",
+    rf"{_OF}date(?:_utc)?",
+    rf"created(?:_{_WHEN})?(?:_utc)?",
+    r"date(?:_utc)?",
 )
+# Dates in the life of a card or an account.
+OTHER_TIME = (
+    r"\w*(?:sign_?up|regist|open|join|issue|expir|valid|since|first|last|prev|updated|modified"
+    r"|account|customer|user|member)\w*"
+)
+_UNIT = r"(?:usd|eur|gbp|jpy|cny|inr|cad|aud|nzd|chf|sek|nok|dkk|pln|brl|mxn|zar|sgd|hkd|cents)"
 AMOUNT = (
     rf"{_OF}?(?:amount|amt)",
-    rf"{_OF}?(?:amount|amt)_\w{{3}}|{_OF}(?:price|value|total)|(?:total|gross|billing)_(?:amount|amt)",
+    rf"{_OF}?(?:amount|amt)_{_UNIT}|{_OF}(?:price|value|total)|(?:total|gross|billing)_(?:amount|amt)",
     r"price|total|value|betrag|montant|importe",
 )
 CARD = (
     r"(?:credit_)?(?:card|cc)(?:_?(?:id|num|number|no|token|hash|key|fingerprint))?|pan(?:_(?:hash|token))?",
-    r"(?:customer|cust|account|user|client|cardholder|entity|payer)(?:_?(?:id|number|no|key))?",
+    r"(?:customer|cust|account|user|client|cardholder|entity|payer|sender)(?:_?(?:id|number|no|key))?"
+    r"|name_orig",
 )
 MERCHANT_NAME = r"merchant(?:_name)?"
 ENTITY = (
-    r"(?:terminal|merchant|device|store|atm|payee)_?(?:id|number|no|key)|terminal",
+    r"(?:terminal|merchant|device|store|atm|payee|receiver)_?(?:id|number|no|key)|terminal|name_dest",
     MERCHANT_NAME,
     CARD[1],
 )
 
 COUNTER = r"(?:unnamed(?:_\d+)*|index|index_level_\d+|idx|row(?:_?(?:id|num|number|nr|no|index))?|)"
 ANY_ID = r"(?:\w+_)?(?:id|uuid|guid|token|hash|ref|reference|fingerprint)"
+NUMBERED = r"\w+_(?:number|num|no|nr|key)"
 CLOCK = (
     rf"{_OF}?(?:unix_|epoch_)?(?:{_WHEN}|epoch|step|year|month|day)(?:_(?:utc|s|ms|seconds|days))?"
 )
 DATED = rf"\w+_{_WHEN}(?:_utc)?|created|updated"
 CODE = r"(?:\w+_)?(?:mcc|bin|code)"
 REASON = r"(?:\w+_)?reason(?:_\w+)?"
+GENDER = r"(?:\w+_)?(?:gender|sex|male|female)"
 PERSONAL = (
-    r"(?!merch)(?:\w+_)?(?:surname|street|addr|address(?:_?(?:line)?_?\d)?|city|zip|zip_?code|post_?code|postal_code"
-    r"|lat|latitude|lon|lng|longitude|dob|birth(?:_?(?:date|day|year))?|gender|sex|e_?mail|phone(?:_number)?|ssn|ip)"
+    r"(?!merch)(?:\w+_)?(?:surname|street|addr\d?|address(?:_?(?:line)?_?\d)?|city|zip|zip_?code|post_?code|postal_code"
+    r"|lat|latitude|lon|lng|longitude|dob|birth(?:_?(?:date|day|year))?|e_?mail|phone(?:_number)?|ssn|ip"
+    r"|iban|cv[cv]2?|last_?4(?:_?digits)?)"
     r"|first|last|long|(?:(?:billing|shipping|home|customer)_)?state"
     r"|(?:(?:first|last|middle|full|given|family|customer|client|user|holder|card_?holder|account|billing|shipping)_?)?name"
 )

@@ -4,37 +4,20 @@ import difflib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import msgspec
-import polars as pl
-
 from fraudbatch import columns
 from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.features import names
 from fraudbatch.features.binding import Preview
 from fraudbatch.features.derive import is_whole
-from fraudbatch.features.schema import Feature, Roles
+from fraudbatch.features.schema import Roles
+from fraudbatch.files.kinds import Kind
 from fraudbatch.files.masking import holds_cards
-from fraudbatch.metrics.labels import looks_like_labels, parse_labels
+from fraudbatch.metrics.labels import looks_like_labels
 from fraudbatch.options import RoleOptions
 
 MAX_ENTITIES = 3  # Found without being asked for. Each adds a set of history features.
-_UNIX_TIMES = ((6e8, 4e9), (6e11, 4e12))  # Seconds and milliseconds, from 1989 to 2096.
-
-
-class ColumnUse(msgspec.Struct, frozen=True):
-    """What became of one column: its role, how the model takes it, and why it does not."""
-
-    column: str
-    role: str | None = None
-    input: str | None = None
-    why: str | None = None
-
-
-@dataclass(frozen=True)
-class Choice:
-    roles: Roles
-    features: tuple[Feature, ...]
-    uses: list[ColumnUse]
+_ANY_NAME = [".*"]
+_KINDS: dict[str, tuple[Kind, ...]] = {"amount": ("number",), "time": ("time", "number")}
 
 
 def spelled(preview: Preview, name: str, flag: str) -> str:
@@ -63,172 +46,129 @@ def find_roles(preview: Preview, options: RoleOptions, inputs: Sequence[str]) ->
         inputs: Columns that must be model inputs, and so cannot be the label, the id or a key.
     """
     ignored = listed(preview, options.get("ignore", []), "--ignore")
+    entities = listed(preview, options.get("entity", []), "--entity")
     given = {
         role: spelled(preview, str(name), "--" + role.replace("_", "-"))
         for role in ("label", "label_time", "id", "time", "amount", "card")
         if (name := options.get(role))
     }
-    entities = listed(preview, options.get("entity", []), "--entity")
-    hidden = [*entities, *(given.get(role) for role in ("label", "label_time", "id", "card"))]
+    _check(preview, given, [*entities, *ignored], inputs)
+    search = _Search(preview, inputs, {*ignored, *entities, *given.values(), *columns.RESERVED})
+    for role, find in {
+        "label": search.labels,
+        "label_time": search.label_times,
+        "id": search.ids,
+        "time": search.times,
+        "amount": search.amounts,
+        "card": search.cards,
+    }.items():
+        if role not in given and (found := find()):
+            given[role] = found[0]
+            search.taken.add(found[0])
+    return Roles(**given, entities=tuple(entities or search.entities(timed="time" in given)))
+
+
+def _check(
+    preview: Preview, given: dict[str, str], hidden: Sequence[str], inputs: Sequence[str]
+) -> None:
+    """Refuse flags that contradict each other or the file."""
+    named = [*given.values(), *hidden]
+    if twice := next((name for name in given.values() if named.count(name) > 1), None):
+        raise UsageError(f"{twice!r} is given two roles, or a role and --ignore. Keep one.")
+    shared = [given.get(role) for role in _KINDS]
     for name in inputs:
-        if name in hidden or name in ignored:
+        if name in named and name not in shared:
             raise UsageError(
                 f"{name!r} cannot be a model input and also a label, id, key or ignored."
             )
+    for name in filter(None, [*inputs, given.get("id"), given.get("amount")]):
         if holds_cards(preview.sample[name]):
             raise FraudbatchError(
-                f"{name!r} holds card numbers, which never enter a model. Use --card."
+                f"{name!r} holds card numbers, which are never stored or put in a model. "
+                "Its only role is --card."
             )
-    taken = {*ignored, *entities, *given.values(), *columns.RESERVED}
+    for role, kinds in _KINDS.items():
+        column = given.get(role)
+        if column and all(preview.values(column, kind).is_null().all() for kind in kinds):
+            raise FraudbatchError(
+                f"--{role} names {column!r}, which holds no {role}s that can be read. Name "
+                "another column, or make one with --derive."
+            )
 
-    def candidates(
-        test: Callable[[str], bool], patterns: Sequence[str], *, shared: bool = False
+
+@dataclass
+class _Search:
+    """Lists the free columns that suit each role, likeliest first."""
+
+    preview: Preview
+    inputs: Sequence[str]
+    taken: set[str]
+
+    def labels(self) -> list[str]:
+        found = self._best(names.LABEL, lambda n: looks_like_labels(self.preview.values(n, "text")))
+        if len(found) > 1:
+            raise FraudbatchError(
+                f"Any of {', '.join(found)} could be the label. Choose one with --label."
+            )
+        # A column with a sure name and odd words is still the label: reading it names the words.
+        return found or self._best(names.LABEL[:1], self._holds("text", "flag"))
+
+    def label_times(self) -> list[str]:
+        return self._best(names.LABEL_TIME, self._holds("time", "number"))
+
+    def ids(self) -> list[str]:
+        def is_id(name: str) -> bool:
+            values = self.preview.values(name, "text").drop_nulls()
+            distinct = values.n_unique() > 0.9 * len(values)
+            return distinct and self._is_key(name) and not holds_cards(values)
+
+        return self._best(names.ID, is_id)
+
+    def times(self) -> list[str]:
+        def counts_seconds(name: str) -> bool:  # Rather than the hour of the day.
+            return self._holds("number")(name) and (self.preview.values(name) > 24).any()
+
+        def may_be(name: str) -> bool:
+            other = names.fits(name, names.PERSONAL, names.OTHER_TIME, *names.REPORT_TIME)
+            return self._holds("time")(name) and not other
+
+        named = self._best(names.TIME, self._holds("time"), shared=True)
+        named = named or self._best(names.TIME, counts_seconds, shared=True)
+        # With no telling name, only a sole time column that every row fills is the transaction's.
+        others = self._best(_ANY_NAME, may_be)
+        sole = len(others) == 1 and not self.preview.values(others[0], "text").has_nulls()
+        return named or (others if sole else [])
+
+    def amounts(self) -> list[str]:
+        return self._best(names.AMOUNT, self._holds("number"), shared=True)
+
+    def cards(self) -> list[str]:
+        numbers = self._best(_ANY_NAME, lambda name: holds_cards(self.preview.sample[name]))
+        return names.best(numbers, names.CARD) or numbers or self._best(names.CARD, self._is_key)
+
+    def entities(self, *, timed: bool) -> list[str]:
+        # With no time there is no history, and a merchant's name is more use as a category.
+        patterns = [p for p in names.ENTITY if timed or p != names.MERCHANT_NAME]
+        return [name for p in patterns for name in self._best([p], self._is_key)][:MAX_ENTITIES]
+
+    def _best(
+        self, patterns: Sequence[str], test: Callable[[str], bool], *, shared: bool = False
     ) -> list[str]:
-        free = [n for n in preview.kinds if n not in taken and (shared or n not in inputs)]
+        """Find the best-named columns that pass. With ``shared``, they may be model inputs."""
+        taken = self.taken if shared else {*self.taken, *self.inputs}
+        free = (name for name in self.preview.kinds if name not in taken)
         return names.best((n for n in free if names.fits(n, *patterns) and test(n)), patterns)
 
-    def pick(role: str, found: Sequence[str]) -> str | None:
-        name = given.get(role) or (found[0] if found else None)
-        taken.add(name or "")
-        return name
+    def _holds(self, *kinds: Kind) -> Callable[[str], bool]:
+        return lambda name: self.preview.kinds[name] in kinds
 
-    def kind_is(*kinds: str) -> Callable[[str], bool]:
-        return lambda name: preview.kinds[name] in kinds
-
-    def is_key(name: str) -> bool:
-        return preview.kinds[name] == "text" or (
-            preview.kinds[name] == "number" and is_whole(preview.values(name))
+    def _is_key(self, name: str) -> bool:
+        """Tell a key from a measure, and from a column such as ``card`` holding "visa"."""
+        kind, values = self.preview.kinds[name], self.preview.values(name).drop_nulls()
+        if kind != "text" and not (kind == "number" and is_whole(values)):
+            return False
+        # A file sorted by customer may start with few of them.
+        sure = names.fits(name, names.ANY_ID) or (
+            kind == "number" and names.fits(name, names.CARD[1])
         )
-
-    labels = candidates(lambda name: looks_like_labels(preview.values(name, "text")), names.LABEL)
-    if len(labels) > 1 and "label" not in given:
-        raise FraudbatchError(
-            f"Any of {', '.join(labels)} could be the label. Choose one with --label."
-        )
-    # A column with a sure name and odd words is still the label: reading it will name the words.
-    label = pick("label", labels or candidates(kind_is("text", "flag"), names.LABEL[:1]))
-    label_time = pick("label_time", candidates(kind_is("time", "number"), names.LABEL_TIME))
-    cards = candidates(lambda name: holds_cards(preview.sample[name]), [".*"])
-    id_ = pick(
-        "id",
-        candidates(
-            lambda n: n not in cards and is_key(n) and _distinct(preview, n) > 0.9, names.ID
-        ),
-    )
-    if id_ and holds_cards(preview.sample[id_]):
-        raise FraudbatchError(f"{id_!r} holds card numbers, so it cannot be the id. Use --card.")
-    times = candidates(kind_is("time"), names.TIME, shared=True)
-    times = times or candidates(kind_is("number"), names.TIME, shared=True)
-    others = candidates(
-        lambda n: (
-            preview.kinds[n] == "time" and not names.fits(n, names.PERSONAL, *names.REPORT_TIME)
-        ),
-        [".*"],
-    )
-    # With no telling name, only a sole time column that every row fills is the transaction's.
-    sole = others if len(others) == 1 and not preview.values(others[0], "text").has_nulls() else []
-    time = pick("time", times or sole)
-    amount = pick("amount", candidates(kind_is("number"), names.AMOUNT, shared=True))
-    by_name = candidates(lambda n: is_key(n) and not _is_category(preview, n), names.CARD)
-    card = pick("card", names.best(cards, names.CARD) or cards or by_name)
-    if not entities:
-        # With no time there is no history, and a merchant's name is more use as a category.
-        for pattern in (p for p in names.ENTITY if time or p != names.MERCHANT_NAME):
-            entities += candidates(lambda n: is_key(n) and not _is_category(preview, n), [pattern])
-        entities = entities[:MAX_ENTITIES]
-    return Roles(label, label_time, id_, time, amount, card, tuple(entities))
-
-
-def choose(preview: Preview, options: RoleOptions) -> Choice:
-    """Find the roles, and the columns that a new model should learn from."""
-    forced = listed(preview, options.get("feature", []), "--feature")
-    ignored = listed(preview, options.get("ignore", []), "--ignore")
-    roles = find_roles(preview, options, forced)
-    played = roles.by_column()
-    features, uses = [], []
-    for name in preview.sample.columns:
-        role = played.get(name)
-        if name in ignored:
-            why = "--ignore"
-        elif name in forced or role == "amount":
-            why = None
-        else:
-            why = "" if role else _why_not(preview, name, roles)
-        if why is not None:
-            uses.append(ColumnUse(name, role or "ignored", why=why or None))
-            continue
-        kind = preview.kinds[name]
-        if kind == "time":
-            raise FraudbatchError(
-                f"{name!r} is a time, and raw times are never model inputs. Make a number of it, "
-                f'such as --derive "year=EXTRACT(year FROM {name})".'
-            )
-        if kind == "number" and names.fits(name, names.CODE) and is_whole(preview.values(name)):
-            kind = "text"
-        features.append(Feature(name, name, kind))
-        uses.append(ColumnUse(name, role, {"text": "category", "flag": "boolean"}.get(kind, kind)))
-    return Choice(roles, tuple(features), uses)
-
-
-def _why_not(preview: Preview, name: str, roles: Roles) -> str | None:
-    """Say why a column with no role is no model input either, or give None if it is one."""
-    if name not in preview.kinds:
-        return "nested or binary"
-    kind = preview.kinds[name]
-    if name in columns.RESERVED:
-        return "written by fraudbatch"
-    if holds_cards(preview.sample[name]):
-        return "card numbers"
-    if kind != "flag" and names.fits(name, names.PERSONAL):
-        return "personal"
-    if kind == "time":
-        _refuse_leaking_date(preview, name, roles)
-        return "raw time"
-    if names.fits(name, names.COUNTER):
-        return "row counter"
-    if names.fits(name, names.CLOCK):
-        return "raw time"
-    if kind != "flag" and names.fits(name, names.ANY_ID, names.TRANSACTION_ID):
-        return "id"
-    values = preview.values(name).drop_nulls()
-    if kind == "text" and len(values) >= 100 and _distinct(preview, name) > 0.7:
-        return "id or free text"
-    if kind == "number" and len(values) >= 20:
-        values = values.cast(pl.Float64)
-        if (values.diff().drop_nulls() == 1).all():
-            return "row counter"
-        dated = names.fits(name, names.DATED) or (values.is_sorted() and values.n_unique() > 10)
-        if dated and any(values.is_between(*span).all() for span in _UNIX_TIMES):
-            return "raw time"
-    return None
-
-
-def _refuse_leaking_date(preview: Preview, name: str, roles: Roles) -> None:
-    if not roles.label or not looks_like_labels(words := preview.values(roles.label, "text")):
-        return
-    frauds = parse_labels(words).fill_null(False)
-    filled = preview.values(name, "text").is_not_null()
-    both = len(frauds.filter(frauds & filled))
-    if (
-        both >= 5
-        and both >= 0.5 * int(frauds.sum())
-        and both >= 0.9 * int(filled.sum())
-        and not filled.all()
-    ):
-        raise FraudbatchError(
-            f"{name!r} gives the label away: it is filled in only for frauds. If it says when the "
-            f"fraud became known, pass --label-time {name}; otherwise --ignore {name}. --feature "
-            "keeps a column that is truly known when the transaction is made."
-        )
-
-
-def _distinct(preview: Preview, name: str) -> float:
-    values = preview.values(name, "text").drop_nulls()
-    return values.n_unique() / len(values) if len(values) else 0
-
-
-def _is_category(preview: Preview, name: str) -> bool:
-    """Tell a column such as ``card``, holding "visa" or "amex", from a key."""
-    values = preview.values(name, "text").drop_nulls()
-    few = values.n_unique() <= 12 and len(values) >= 100
-    return few and not names.fits(name, names.ANY_ID) and not holds_cards(values)
+        return sure or values.n_unique() > 12 or len(values) < 100 or holds_cards(values)

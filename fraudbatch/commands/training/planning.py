@@ -8,12 +8,14 @@ from msgspec import structs
 from fraudbatch import logs
 from fraudbatch.commands.session import Session, read_options
 from fraudbatch.errors import FraudbatchError, UsageError
+from fraudbatch.features import names
 from fraudbatch.features.binding import Preview
-from fraudbatch.features.roles import ColumnUse, choose, listed
-from fraudbatch.features.schema import Schema
+from fraudbatch.features.derive import quoted
+from fraudbatch.features.inputs import ColumnUse, choose
+from fraudbatch.features.schema import Roles, Schema
 from fraudbatch.files.locations import Source
 from fraudbatch.files.table import open_table
-from fraudbatch.options import CompareOptions
+from fraudbatch.options import Chargebacks, CompareOptions
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,11 @@ class Plan:
 
 def plan(session: Session, sources: Sequence[Source], options: CompareOptions) -> Plan:
     """Choose roles and inputs from the leading rows of the first file that has any."""
-    if "labels" not in options and (
-        stray := {"all_fraud", "where", "since", "as_of"} & {k for k, v in options.items() if v}
-    ):
-        raise UsageError(
-            f"--{min(stray).replace('_', '-')} describes a file of labels. Name that file "
-            "with --labels."
-        )
+    for name in Chargebacks.__annotations__:
+        if options.get(name) and "labels" not in options:
+            raise UsageError(
+                f"--{name.replace('_', '-')} describes a file of labels. Name it with --labels."
+            )
     reading = read_options(options)
     tables = (open_table(source, reading) for source in sources)
     table = next((table for table in tables if len(table.sample())), None)
@@ -67,21 +67,51 @@ def plan(session: Session, sources: Sequence[Source], options: CompareOptions) -
     schema = Schema(roles, choice.features, preview.derives).with_identity(
         session.registry.identity(), table.columns
     )
-    notes = [] if roles.time else [_no_time(preview)]
+    hints = (_time_hint(preview, roles), _card_hint(preview, roles))
     logs.event(
         "roles chosen", **{role: name for role, name in structs.asdict(roles).items() if name}
     )
-    return Plan(
-        schema, choice.uses, listed(preview, options.get("feature", []), "--feature"), notes
-    )
+    return Plan(schema, choice.uses, choice.forced, [*preview.notes, *filter(None, hints)])
 
 
-def _no_time(preview: Preview) -> str:
+def _time_hint(preview: Preview, roles: Roles) -> str | None:
+    """Say how to get a time, or a whole one, from the columns over which it is spread."""
+    clock = next((name for name in preview.kinds if _is_clock(preview, name)), None)
+    of_day = f" || ' ' || {quoted(clock)}" if clock else ""
+    if roles.time:
+        times = preview.values(roles.time).drop_nulls()
+        if not clock or times.dtype.is_numeric() or (times != times.dt.truncate("1d")).any():
+            return None
+        return (
+            f"{roles.time!r} has no time of day, which history features need. Add it with --derive "
+            f'"timestamp=CAST({quoted(roles.time)} AS DATE){of_day}" --time timestamp.'
+        )
     note = "No time column was found, so history features and maturity are off."
-    parts = [preview.find(part) for part in ("year", "month", "day")]
-    if not all(parts):
-        return f"{note} Name one with --time."
-    sql = " || '-' || ".join(map(str, parts)) + (
-        f" || ' ' || {clock}" if (clock := preview.find("time")) else ""
-    )
-    return f'{note} Make one with --derive "timestamp={sql}".'
+    parts = [quoted(found) for part in ("year", "month", "day") if (found := preview.find(part))]
+    if len(parts) == 3:
+        date = " || '-' || ".join(parts)
+        return f'{note} Make one with --derive "timestamp={date}{of_day}".'
+    if step := preview.find("step"):
+        return f'{note} If {step!r} counts hours, make one with --derive "time={step} * 3600".'
+    return f"{note} Name one with --time."
+
+
+def _is_clock(preview: Preview, name: str) -> bool:
+    if preview.kinds[name] != "text" or not names.fits(name, *names.TIME):
+        return False
+    values = preview.values(name).drop_nulls()
+    return len(values) > 0 and values.str.contains(r"^\d\d?:\d\d").all()
+
+
+def _card_hint(preview: Preview, roles: Roles) -> str | None:
+    """Say how to make one key from a customer and the number of their card."""
+    if not roles.card or not names.fits(roles.card, names.CARD[1]):
+        return None
+    for name in names.best(preview.kinds, names.CARD[:1]):
+        if preview.kinds[name] == "number" and name not in roles.by_column():
+            joined = f"{quoted(roles.card)} || '-' || {quoted(name)}"
+            return (
+                f"{roles.card!r} stands for the card. If {name!r} tells one person's cards apart, "
+                f'join them with --derive "card_id={joined}".'
+            )
+    return None
