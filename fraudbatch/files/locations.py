@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from io import BufferedReader, RawIOBase
 from pathlib import Path, PurePosixPath
@@ -157,7 +157,8 @@ class Source:
         path = folder / "standard-input"
         with path.open("wb") as copy:
             shutil.copyfileobj(self.open(), copy)
-        return replace(self, path=str(path), size=path.stat().st_size, _stream=None)
+        status = path.stat()
+        return Source(self.name, str(path), status.st_size, status.st_mtime)
 
 
 def find(inputs: Iterable[str | os.PathLike[str]]) -> list[Source]:
