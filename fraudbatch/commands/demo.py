@@ -20,7 +20,7 @@ from fraudbatch.options import DemoOptions, SimulateOptions
 from fraudbatch.phrases import counted, shown
 from fraudbatch.reporting.text import figure
 from fraudbatch.settings import FILE_NAME, resolve
-from fraudbatch.simulate import Scenario, Simulated, write
+from fraudbatch.simulation import Scenario, Simulated, write
 
 STORY = Scenario(days=119, train_days=56, rows_per_day=2000, change_day=70, chargeback_days=2)
 RETRAIN_DAY = 98

@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 from fraudbatch.columns import AMOUNT, CARD, KNOWN, TIME, entity
 from fraudbatch.features.history import History, Key, compute
-from fraudbatch.simulate import Scenario, transactions
+from fraudbatch.simulation import Scenario, transactions
 
 TERMINAL = entity("terminal")
 HISTORY = History((Key(CARD, "card"), Key(TERMINAL, "terminal")), True, True, 7.0)

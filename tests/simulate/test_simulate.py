@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from fraudbatch.errors import FraudbatchError, UsageError
-from fraudbatch.simulate import Scenario, Simulated, transactions, write
+from fraudbatch.simulation import Scenario, Simulated, transactions, write
 
 SMALL = Scenario(days=24, train_days=8, rows_per_day=400, chargeback_days=4)
 INPUTS = ["transaction_id", "timestamp", "card_id", "terminal_id", "category", "channel", "amount"]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from fraudbatch.errors import FraudbatchError
-from fraudbatch.simulate.scenario import Scenario, transactions
+from fraudbatch.simulation.scenario import Scenario, transactions
 
 _TRUTH = ("is_fraud", "reported_at", "pattern")
 

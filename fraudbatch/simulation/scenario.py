@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from fraudbatch.errors import UsageError
-from fraudbatch.simulate import frauds
-from fraudbatch.simulate.world import CATEGORIES, CHANNELS, DAY, WALLET, World
+from fraudbatch.simulation import frauds
+from fraudbatch.simulation.world import CATEGORIES, CHANNELS, DAY, WALLET, World
 
 # Shares of all rows.
 _PATTERNS = {

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from fraudbatch.simulate.world import DAY, ONLINE, WALLET, Ints, World, draw, table, time_of_day
+from fraudbatch.simulation.world import DAY, ONLINE, WALLET, Ints, World, draw, table, time_of_day
 
 _LONGEST_DAYS = 21  # Episodes begin this long before day 0 too, so the first days are typical.
 
