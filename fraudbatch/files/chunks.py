@@ -65,18 +65,13 @@ class Contents(Protocol):
         """Cut as much as can be read twice, beginning with a small piece."""
 
 
-def outside_cause(error: Exception) -> str | None:
-    """Give the words of a disk's or an object store's failure, which quote nothing from a file."""
-    return getattr(error, "strerror", None) or (str(error) if "AWS Error" in str(error) else None)
-
-
 @contextmanager
 def naming(source: Source) -> Iterator[None]:
     """Put the file's name on any failure to read it."""
     try:
         yield
     except OSError as error:
-        cause = outside_cause(error) or type(error).__name__
+        cause = error.strerror or type(error).__name__
         raise FraudbatchError(f"{source.name} cannot be read: {cause}.") from None
     except FraudbatchError as error:
         if str(error).startswith(source.name):

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from fraudbatch import threads
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files import limits
-from fraudbatch.files.chunks import Piece, Positions, outside_cause
+from fraudbatch.files.chunks import Piece, Positions
 from fraudbatch.files.frames import Frame, TypedRows
 from fraudbatch.files.header import name_columns
 from fraudbatch.files.locations import Source
@@ -38,7 +38,7 @@ def opened(source: Source, metadata: Any = None, *, streamed: bool = False) -> I
                 page_checksum_verification=True,
             )
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if outside_cause(error) or isinstance(error, MemoryError):
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
         # Arrow's own message may quote cells.
         cause = "fails its checksum" if "checksum" in str(error) else "is cut short or damaged"

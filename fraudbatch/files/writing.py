@@ -1,5 +1,6 @@
 """Write files that appear whole or not at all, and that a spreadsheet opens safely."""
 
+import io
 import os
 import re
 import shutil
@@ -89,7 +90,10 @@ def write_table(
             _write_parquet(iter(frames), file)
         else:
             for index, frame in enumerate(frames):
-                for_spreadsheets(frame, numbers).write_csv(file, include_header=index == 0)
+                # Python does the writing: Polars would report a closed pipe as any other fault.
+                text = io.BytesIO()
+                for_spreadsheets(frame, numbers).write_csv(text, include_header=index == 0)
+                file.write(text.getbuffer())
                 file.flush()
 
 

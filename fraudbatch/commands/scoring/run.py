@@ -21,6 +21,7 @@ from fraudbatch.commands.scoring.storing import Shelf
 from fraudbatch.commands.scoring.top import Top
 from fraudbatch.commands.session import Session, about, is_passing, read_options
 from fraudbatch.errors import FraudbatchError
+from fraudbatch.features.history import History
 from fraudbatch.files.locations import STREAM, Source
 from fraudbatch.files.ranking import Ranking
 from fraudbatch.files.table import Table
@@ -85,9 +86,9 @@ class Scoring:
             with self._trying(item):
                 if self._keep and not item.source.is_stream:
                     item.content = item.source.digest()
-        if self._model.spec.schema.history:
+        if history := self._model.spec.schema.history:
             self._find_history(
-                [i for i in inputs if not i.result and not self._shelf.reusable(i.content)]
+                history, [i for i in inputs if not i.result and not self._shelf.reusable(i.content)]
             )
         if count := self._options.get("top"):
             self._choose_top([item for item in inputs if not item.result], Top(count))
@@ -128,24 +129,18 @@ class Scoring:
     def _open(self, item: _Input) -> Opened:
         return Opened.of(item.source, self._model.spec.schema, self._options)
 
-    def _find_history(self, inputs: Sequence[_Input]) -> None:
+    def _find_history(self, history: History, inputs: Sequence[_Input]) -> None:
         """Let the files of one run see each other's rows, whatever their order."""
         for item in inputs:
             with self._trying(item):
                 item.keys = past.read_keys(
                     self._session, self._open(item), item.index, self._mapper
                 )
-        together = past.without_repeats([i.keys for i in inputs if i.keys], self._session.scratch)
-        placed = self._place(together) if together else {}
+        files = [item.keys for item in inputs if item.keys]
+        workers = self._mapper if "cluster" in self._options else None
+        placed = past.place(self._session, history, files, workers) if files else {}
         for item in inputs:
             item.history = placed.get(item.keys.number) if item.keys else None
-
-    def _place(self, files: Sequence[Batch]) -> dict[int, past.Placed]:
-        history = self._model.spec.schema.history
-        assert history
-        return past.place(
-            self._session, history, files, self._mapper if "cluster" in self._options else None
-        )
 
     def _choose_top(self, inputs: Sequence[_Input], top: Top) -> None:
         for item in inputs:
@@ -159,8 +154,6 @@ class Scoring:
     def _prepare(
         self, item: _Input, opened: Opened, folder: Path | None = None
     ) -> tuple[ChunkScorer, Iterator[Task]]:
-        if item.keys and not item.history:  # It repeats an earlier file, which is stored by now.
-            item.history = self._place([item.keys])[item.keys.number]
         history = item.history
         scorer = ChunkScorer(
             model=self._loaded,
