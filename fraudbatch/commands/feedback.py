@@ -9,15 +9,16 @@ import msgspec
 
 from fraudbatch.clock import EPOCH, parse_time
 from fraudbatch.commands.intake import publish_rejected
-from fraudbatch.commands.labelling.staging import feedback_alarms, stage_labels
+from fraudbatch.commands.labelling.remarks import feedback_alarms, feedback_notes, unmatched
+from fraudbatch.commands.labelling.staging import stage_labels
 from fraudbatch.commands.report import ReportResult, scored_batches, summary_of, write_report
+from fraudbatch.commands.scoring.results import BatchResult
 from fraudbatch.commands.scoring.run import Scoring
-from fraudbatch.commands.session import Inputs, Session, about, explained, is_passing, session_for
+from fraudbatch.commands.session import Inputs, Session, about, is_passing, session_for
 from fraudbatch.errors import FraudbatchError, IncompleteError, UsageError
 from fraudbatch.files.locations import Source
 from fraudbatch.model.bundle import Model
 from fraudbatch.options import FeedbackOptions, Reading, ScoreOptions
-from fraudbatch.phrases import counted
 from fraudbatch.settings import declared, resolve
 from fraudbatch.workspace.ledger import tally
 from fraudbatch.workspace.records import Feedback
@@ -89,7 +90,9 @@ def feedback(inputs: Inputs, **given: Unpack[FeedbackOptions]) -> FeedbackResult
     with session_for(options) as session:
         if options.get("all_fraud") and "label" in options:
             raise UsageError("Give --label or --all-fraud, not both.")
-        for name in ("since", "as_of"):
+        if "since" in options and not options.get("all_fraud"):
+            raise UsageError("--since dates a chargeback list, so it needs --all-fraud.")
+        for name in ("since", "as_of"):  # A mistyped date is wrong usage, not a bad file.
             parse_time(str(options.get(name, EPOCH)))
         sources = session.rereadable(inputs)
         session.lock()
@@ -131,7 +134,7 @@ def load(session: Session, source: Source, options: Mapping[str, Any]) -> Loaded
     """Store a file's labels, unless the same ones are there. The caller holds the lock."""
     workspace = session.workspace
     try:
-        with explained():
+        with session.explained():
             model, batches = _model_in_use(session), workspace.batches()
             staged, whole = stage_labels(
                 session, source, model.spec.schema if model else None, options, batches
@@ -151,76 +154,58 @@ def finish(session: Session, loaded: Loaded | FileResult, options: Mapping[str, 
     if isinstance(loaded, FileResult):
         return loaded
     workspace, stored, counts, notes = session.workspace, loaded.stored, loaded.counts, []
-    manifest, name = stored.manifest, loaded.source.name
-    if loaded.scorer:
-        scored = scored_batches(session)
-        found = (
-            counts if len(scored) == loaded.batches else tally(stored, scored, [], session.scratch)
-        )
-        if found["matched"] + found["ambiguous"] < stored.labels:
-            reading = {
-                key: options[key] for key in ("workspace", *declared(Reading)) if key in options
-            }
-            run = Scoring(
-                session, loaded.scorer, resolve(ScoreOptions, reading), keep=True, once=True
-            ).run([loaded.source])
-            if run.errors:
-                return FileResult(
-                    input=name,
-                    status="failed",
-                    feedback=stored.number,
-                    error=run.errors[0],
-                    retry=run.batches[0].retry,
-                )
-            if run.batches[0].status == "scored":
-                notes.append(
-                    f"{name} had not been scored, so {run.model} scored it first, as batch "
-                    f"{run.batches[0].batch}."
-                )
+    name = loaded.source.name
+    if scored := _score_if_new(session, loaded, options):
+        if scored.error:
+            return FileResult(
+                input=name,
+                status="failed",
+                feedback=stored.number,
+                error=scored.error,
+                retry=scored.retry,
+            )
+        if scored.status == "scored":
+            notes.append(f"{name}: it had not been scored, so it was, as batch {scored.batch}.")
     batches = workspace.batches()
-    if len(batches) > loaded.batches and counts["matched"] < stored.labels:
-        earlier = (
-            []
-            if loaded.again
-            else [file for file in workspace.feedback() if file.number < stored.number]
-        )
+    if len(batches) > loaded.batches and unmatched(stored, counts):
+        earlier = [f for f in workspace.feedback() if f.number < stored.number and not loaded.again]
         counts = tally(stored, batches, earlier, session.scratch)
-    if manifest.chargebacks and not manifest.covers:
-        why = (
-            "has no dates, so it marks its frauds but proves no row genuine. Date it with "
-            "--since and --as-of"
-        )
-        notes.append(f"{name} {why if stored.labels else 'gave no labels. Check --where'}.")
-    if rivals := [
-        f.number
-        for f in workspace.feedback()
-        if f.manifest.content == manifest.content and f.number < stored.number and f.labels
-    ]:
-        notes.append(
-            f"{name} is also loaded with other options. If those were wrong, run 'fraudbatch "
-            f"withdraw {rivals[-1]}'."
-        )
-    unmatched = stored.labels - counts["matched"] - counts["ambiguous"]
-    if unmatched:
-        notes.append(
-            f"{counted(unmatched, 'label')} will be kept, to match when the transactions arrive."
-        )
     return FileResult(
         input=name,
         status="skipped" if loaded.again else "loaded",
         feedback=stored.number,
         labels=LabelCounts(
-            counts["matched"],
-            unmatched,
-            counts["ambiguous"],
-            counts["changed"],
-            manifest.undecided,
-            manifest.rejected,
+            matched=counts["matched"],
+            unmatched=unmatched(stored, counts),
+            ambiguous=counts["ambiguous"],
+            changed=counts["changed"],
+            undecided=stored.manifest.undecided,
+            rejected=stored.manifest.rejected,
         ),
         rejected_file=publish_rejected(workspace, stored.folder, name, stored.number),
         alarms=feedback_alarms(stored, counts, batches),
-        notes=notes,
+        notes=notes + feedback_notes(stored, counts, workspace.feedback()),
     )
+
+
+def _score_if_new(
+    session: Session, loaded: Loaded, options: Mapping[str, Any]
+) -> BatchResult | None:
+    """Score a file of whole transactions, if it labels any that no model has scored."""
+    if not loaded.scorer:
+        return None
+    stored, counts, batches = loaded.stored, loaded.counts, session.workspace.batches()
+    span = stored.manifest.first, stored.manifest.last
+    # The counts at loading miss the batches scored since, and take in training data.
+    if len(batches) > loaded.batches or any(
+        batch.overlaps(*span) and not batch.manifest.model for batch in batches
+    ):
+        counts = tally(stored, scored_batches(session), [], session.scratch)
+    if not unmatched(stored, counts):
+        return None
+    reading = {key: options[key] for key in ("workspace", *declared(Reading)) if key in options}
+    scoring = Scoring(session, loaded.scorer, resolve(ScoreOptions, reading), keep=True, once=True)
+    return scoring.run([loaded.source]).batches[0]
 
 
 def _model_in_use(session: Session) -> Model | None:

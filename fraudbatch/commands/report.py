@@ -12,14 +12,13 @@ from fraudbatch.clock import parse_time, show_day
 from fraudbatch.commands.session import Session, session_for
 from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.files.writing import write_bytes, write_json
-from fraudbatch.metrics.performance import Measured, drops, measure
-from fraudbatch.model.bundle import Spec
+from fraudbatch.metrics.performance import drops, measure
 from fraudbatch.options import ReportOptions
+from fraudbatch.phrases import counted
 from fraudbatch.reporting.summary import BatchSummary, ModelSummary, Summary, summarise
 from fraudbatch.reporting.text import describe
 from fraudbatch.settings import resolve
-from fraudbatch.workspace.ledger import Ledger
-from fraudbatch.workspace.matching import learned_rows, repeated
+from fraudbatch.workspace.ledger import Transactions
 from fraudbatch.workspace.records import Batch
 
 CHUNK_ROWS = 250_000
@@ -62,6 +61,7 @@ def summary_of(
     alarms: Sequence[str] = (),
     notes: Sequence[str] = (),
 ) -> ReportResult:
+    """Measure the decisions in scope, counting each transaction where it was first scored."""
     registry = session.registry
     batches = scored_batches(session, since, until, model)
     champion = registry.champion()
@@ -77,7 +77,33 @@ def summary_of(
         )
         for version, spec in specs.items()
     ]
-    figures = _measure(session, batches, specs, options, since, until)
+    transactions = Transactions(
+        batches,
+        live=session.workspace.batches(),
+        counted={batch.number for batch in scored_batches(session)},
+        feedback=session.workspace.feedback(),
+        origins={batch.number: specs[str(batch.manifest.model)].origin for batch in batches},
+        maturity_days=options["maturity_days"],
+        scratch=session.scratch,
+    )
+    in_range = pl.col(c.TIME).is_between(since or datetime.min, until or datetime.max)
+    figures = measure(
+        lambda: _gathered(
+            frame.filter(in_range) if since or until else frame
+            for frame in transactions.frames(_READ)
+        ),
+        top_k=options["top_k"],
+        daily_limit=options.get("daily_limit"),
+        thresholds={version: spec.threshold for version, spec in specs.items()},
+    )
+    if ambiguous := transactions.ledger.ambiguous:
+        notes = [
+            *notes,
+            f"The figures leave out {counted(ambiguous, 'label')} whose id is shared by "
+            "transactions at different times.",
+        ]
+    if (since or until) and any(b.rows and not b.manifest.first for b in scored_batches(session)):
+        notes = [*notes, "Transactions with no time are in no range of days, and are left out."]
     parts = [
         model and f"model {model}",
         f"from {show_day(since)}" if since else "",
@@ -130,44 +156,6 @@ def scored_batches(
     ]
 
 
-def _measure(
-    session: Session,
-    batches: Sequence[Batch],
-    specs: Mapping[str, Spec],
-    options: Mapping[str, Any],
-    since: datetime | None = None,
-    until: datetime | None = None,
-) -> Measured:
-    """Measure the batches' decisions, counting each transaction where it was first scored."""
-    workspace = session.workspace
-    chosen = {batch.number for batch in batches}
-    others = [batch for batch in workspace.batches() if batch.number not in chosen]
-    ledger = Ledger.match(batches, workspace.feedback(), session.scratch, others=others)
-    scored = {batch.number for batch in scored_batches(session)}
-    in_range = pl.col(c.TIME).is_between(since or datetime.min, until or datetime.max)
-
-    def frames() -> Iterator[pl.DataFrame]:
-        for batch in batches:
-            version = batch.manifest.model or ""
-            first_time = ~repeated(batch, scored)
-            in_sample = learned_rows(batch, specs[version].origin)
-            for frame in ledger.frames(batch, _READ, options["maturity_days"]):
-                rows = frame[c.ROW].to_numpy()
-                frame = frame.with_columns(
-                    pl.lit(version).alias(c.MODEL), in_sample.alias(c.IN_SAMPLE)
-                )
-                frame = frame.filter(first_time[rows]) if batch.manifest.repeats else frame
-                yield frame.filter(in_range) if since or until else frame
-
-    thresholds = {version: spec.threshold for version, spec in specs.items()}
-    return measure(
-        lambda: _gathered(frames()),
-        top_k=options["top_k"],
-        daily_limit=options.get("daily_limit"),
-        thresholds=thresholds,
-    )
-
-
 def _gathered(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     for frame in filter(len, frames):
@@ -182,16 +170,16 @@ def _gathered(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 def _describe(batch: Batch) -> BatchSummary:
     stored, verdict = batch.manifest, batch.drift()
     return BatchSummary(
-        batch.number,
-        stored.source,
-        stored.model or "",
-        stored.first,
-        stored.last,
-        batch.rows + stored.rejected,
-        batch.rows,
-        stored.flagged,
-        stored.rejected,
-        verdict.drift,
-        verdict.why,
-        stored.alarms,
+        number=batch.number,
+        input=stored.source,
+        model=stored.model or "",
+        first=stored.first,
+        last=stored.last,
+        rows=batch.rows + stored.rejected,
+        scored=batch.rows,
+        flagged=stored.flagged,
+        rejected=stored.rejected,
+        drift=verdict.drift,
+        drift_why=verdict.why,
+        alarms=stored.alarms,
     )

@@ -17,8 +17,7 @@ from fraudbatch.model.gate import MIN_FRAUDS, Gate, judge
 from fraudbatch.options import Fitting, RetrainOptions
 from fraudbatch.phrases import counted, messages, shown
 from fraudbatch.settings import resolve
-from fraudbatch.workspace.ledger import Ledger
-from fraudbatch.workspace.matching import learned_rows, repeated
+from fraudbatch.workspace.ledger import Transactions
 from fraudbatch.workspace.records import Batch
 
 # Enough to show a gain of five points. Any more new frauds are better spent on learning.
@@ -31,7 +30,7 @@ class RetrainResult(msgspec.Struct, kw_only=True):
 
     Attributes:
         champion: The champion now.
-        daily_alerts: What each model would flag in a day, at its own threshold.
+        daily_alerts: What each model would flag in a day of the latest rows, at its threshold.
     """
 
     decision: Literal["promoted", "kept", "not_enough_labels"]
@@ -78,7 +77,9 @@ def challenge(session: Session, options: Mapping[str, Any]) -> RetrainResult:
     champion, notes = registry.require_champion(), list[str]()
     batches = _usable(session, champion, notes)
     lessons = _lessons(session, batches, champion, options)
-    new = lessons.where(~pl.col(c.IN_SAMPLE))
+    # A win on rows from before the champion's own would say nothing of the days to come.
+    span = champion.spec.origin.span
+    new = lessons.where(~pl.col(c.IN_SAMPLE) & (pl.col(c.TIME) >= span[0] if span else True))
     frauds = pl.concat(
         [pl.Series(_ORDER, dtype=pl.Int64), *(f.filter(c.LABEL)[_ORDER] for f in new.frames([]))]
     ).sort()
@@ -119,13 +120,13 @@ def challenge(session: Session, options: Mapping[str, Any]) -> RetrainResult:
         def fit(rows: Lessons) -> Trained:
             names = (f"{counted(len(rows.by_batch), 'stored batch', 'stored batches')}",)
             origin = Origin(
-                "retrained",
-                names,
-                rows.learned(),
-                rows.span,
-                spec.origin.fit_from,
-                champion.version,
-                evidence,
+                how="retrained",
+                inputs=names,
+                learned=rows.learned(),
+                span=rows.span,
+                fit_from=spec.origin.fit_from,
+                parent=champion.version,
+                evidence=evidence,
             )
             return learn(
                 rows, spec.schema, spec.policy, origin, cast(Fitting, options), spec.schema.names
@@ -140,39 +141,43 @@ def challenge(session: Session, options: Mapping[str, Any]) -> RetrainResult:
     gate = challenger.spec.origin.gate
     assert gate
 
-    promoted = False
-    if gate.decision == "promoted":
-        with registry.lock:
-            # A person who has changed the champion, or undone this one, has the last word.
-            tried = any(change.version == challenger.version for change in registry.changes())
-            promoted = (
-                registry.champion() == champion.version
-                and not tried
-                and not options.get("no_promote")
-            )
-            if promoted:
-                registry.promote(challenger.version, gate.why)
-        if not promoted:
-            notes.append(
-                f"The challenger won. To use it: fraudbatch models promote {challenger.version}"
-            )
-    span = latest.span
-    days = max((span[1] - span[0]).total_seconds() / 86_400, 1) if span else len(latest.by_batch)
-    flagged = {
-        champion.version: _flags(latest, champion),
-        challenger.version: challenger.spec.scores.flag_rate(challenger.spec.threshold)
-        * latest.rows,
-    }
+    won = gate.decision == "promoted"
+    promoted = won and not options.get("no_promote") and _promote(session, challenger, gate.why)
+    if won and not promoted:
+        notes.append(
+            f"The challenger won. To use it: fraudbatch models promote {challenger.version}"
+        )
+    per_day = _rows_per_day(new) / latest.rows
     return RetrainResult(
         decision="promoted" if promoted else "kept",
         champion=registry.champion() or champion.version,
         challenger=challenger.version,
         why=gate.why,
         gate=gate,
-        daily_alerts={version: round(count / days, 1) for version, count in flagged.items()},
+        daily_alerts={
+            m.version: round(_flags(latest, m) * per_day, 1) for m in (champion, challenger)
+        },
         card=str(challenger.folder / CARD_PAGE),
         notes=notes,
     )
+
+
+def _promote(session: Session, challenger: Model, why: str) -> bool:
+    """Promote a winner, unless a person has changed the champion or undone this one."""
+    registry = session.registry
+    with registry.lock:
+        tried = any(change.version == challenger.version for change in registry.changes())
+        if tried or registry.champion() != challenger.spec.origin.parent:
+            return False
+        registry.promote(challenger.version, why)
+    return True
+
+
+def _rows_per_day(rows: Lessons) -> float:
+    """Average over the days that have rows, or over batches where there is no time."""
+    day = pl.col(c.TIME).dt.date() if rows.span else pl.col(c.BATCH)
+    days = pl.concat(frame.select(day.unique()) for frame in rows.frames([]))
+    return rows.rows / days.drop_nulls().n_unique()
 
 
 def _usable(session: Session, champion: Model, notes: list[str]) -> list[Batch]:
@@ -193,25 +198,23 @@ def _lessons(
     session: Session, batches: Sequence[Batch], champion: Model, options: Mapping[str, Any]
 ) -> Lessons:
     """Give the settled rows, each transaction once, with IN_SAMPLE and an order in time."""
-    workspace, origin = session.workspace, champion.spec.origin
-    numbers = {batch.number for batch in batches}
-    others = [batch for batch in workspace.batches() if batch.number not in numbers]
-    ledger = Ledger.match(batches, workspace.feedback(), session.scratch, others=others)
+    origin, numbers = champion.spec.origin, {batch.number for batch in batches}
+    transactions = Transactions(
+        batches,
+        live=session.workspace.batches(),
+        counted=numbers,
+        feedback=session.workspace.feedback(),
+        origins=dict.fromkeys(numbers, origin),
+        maturity_days=options["maturity_days"],
+        scratch=session.scratch,
+    )
     order = pl.col(c.BATCH).cast(pl.Int64) * 2**32 + pl.col(c.ROW)
     if champion.spec.schema.roles.time:
         order = pl.col(c.TIME).to_physical().fill_null(np.iinfo(np.int64).min)
 
     def frames(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        for batch in batches:
-            first_time, in_sample = ~repeated(batch, numbers), learned_rows(batch, origin)
-            for frame in ledger.frames(batch, columns, options["maturity_days"]):
-                frame = frame.with_columns(in_sample.alias(c.IN_SAMPLE), order.alias(_ORDER))
-                frame = (
-                    frame.filter(first_time[frame[c.ROW].to_numpy()])
-                    if batch.manifest.repeats
-                    else frame
-                )
-                yield settled(frame, origin.fit_from, training=batch.manifest.model is None)
+        for frame in transactions.frames(columns):
+            yield settled(frame.with_columns(order.alias(_ORDER)), origin.fit_from)
 
     return Lessons(
         frames, min(filter(None, (batch.manifest.first for batch in batches)), default=None)

@@ -1,5 +1,7 @@
 """What label words mean, which label wins, and when silence means genuine."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -27,12 +29,24 @@ WORDS: dict[str, bool | None] = {
 LABELLED_AT = "labelled_at"  # The label's own date, where it has one.
 FEEDBACK = "feedback"  # The number of its file.
 LINE = "line"  # Its position there.
-LOADED_AT = "loaded_at"  # The latest time that the workspace had seen when the file came.
+LOADED_AT = "loaded_at"  # The date that an undated label of its file is taken to have.
+TAUGHT = "fraud_taught"  # The label was given to `train`, so it follows no model's flags.
 POSITION = "position"  # A stored row's place among those being matched.
 
 
 def _word(text: str) -> str:
-    return "_".join(text.strip(" '\"").lower().replace("-", " ").split())
+    text = unicodedata.normalize("NFKC", text).strip(" '\"").lower()
+    if number := re.fullmatch(r"([01])(?:[.,]0{1,2})?(?:e\+?0+)?", text):
+        return number[1]
+    # A sign is no separator: -1 is genuine in some files and fraud in others.
+    return "_".join(re.sub(r"(?<=[a-z])-", " ", text).split())
+
+
+def says_only_yes_or_no(values: pl.Series) -> bool:
+    """Tell whether a column's labels are bare flags, which take their meaning from its name."""
+    words = {_word(text) for text in values.drop_nulls().unique()}
+    decided = {word for word in words if WORDS.get(word) is not None}
+    return bool(decided) and decided <= {"1", "0", "true", "false", "t", "f", "yes", "no", "y", "n"}
 
 
 def looks_like_labels(values: pl.Series) -> bool:
@@ -62,7 +76,8 @@ def check_words(texts: Iterable[str], column: str, file: str) -> None:
         raise FraudbatchError(
             f"{file}: column {column!r} holds {shown}, which could mean fraud or genuine. Write "
             "fraud, genuine, or nothing for undecided. Or leave such rows out with --where, or "
-            "make a true/false column with --derive and name it with --label."
+            "make a true/false column with --derive and name it with --label. For a list of "
+            "frauds only, pass --all-fraud."
         )
 
 
@@ -71,8 +86,8 @@ class Resolved:
     """Labels matched to rows.
 
     Attributes:
-        winners: POSITION, LABEL, CHARGEBACK, REVIEWED and KNOWN for each row with a label. KNOWN
-            is the earliest date on a fraud's labels, if they have any.
+        winners: POSITION, LABEL, CHARGEBACK, REVIEWED, TAUGHT and KNOWN for each row with a
+            label. KNOWN is the earliest date on a fraud's labels, if they have any.
         tallies: For each FEEDBACK, the counts "matched", "ambiguous" and "changed".
     """
 
@@ -104,6 +119,7 @@ def resolve(rows: pl.LazyFrame, labels: pl.DataFrame) -> Resolved:
         POSITION,
         LABEL,
         CHARGEBACK,
+        TAUGHT,
         FEEDBACK,
         LINE,
         pl.coalesce(LABELLED_AT, LOADED_AT).alias("order"),
@@ -116,8 +132,8 @@ def resolve(rows: pl.LazyFrame, labels: pl.DataFrame) -> Resolved:
         .sort(CHARGEBACK, "order", FEEDBACK, LINE)
         .group_by(POSITION)
         .agg(
-            pl.col(LABEL, FEEDBACK).last(),
-            pl.col(CHARGEBACK, REVIEWED).any(),
+            pl.col(LABEL, FEEDBACK, LINE).last(),
+            pl.col(CHARGEBACK, REVIEWED, TAUGHT).any(),
             pl.when(pl.col(LABEL).last()).then(pl.col(KNOWN).min()).alias(KNOWN),
             pl.col(LABEL)
             .filter(pl.col(FEEDBACK) != pl.col(FEEDBACK).last())
@@ -125,11 +141,13 @@ def resolve(rows: pl.LazyFrame, labels: pl.DataFrame) -> Resolved:
             .alias("before"),
         )
     )
-    kept = [POSITION, LABEL, CHARGEBACK, REVIEWED, KNOWN]
+    kept = [POSITION, LABEL, CHARGEBACK, REVIEWED, TAUGHT, KNOWN]
     tallies = [
         pairs.group_by(FEEDBACK).agg(matched=pl.col(LINE).n_unique()),
         ambiguous.group_by(FEEDBACK).len("ambiguous"),
-        contested.filter(pl.col("before") != pl.col(LABEL)).group_by(FEEDBACK).len("changed"),
+        contested.filter(pl.col("before") != pl.col(LABEL))
+        .group_by(FEEDBACK)
+        .agg(changed=pl.col(LINE).n_unique()),
     ]
     return Resolved(
         pl.concat([pairs.filter(~several).select(kept), contested.select(kept)]),

@@ -1,9 +1,9 @@
 """Stored rows with their labels: the one table that reports, history and training all read."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import timedelta
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, time, timedelta
 from itertools import accumulate
 from pathlib import Path
 
@@ -16,14 +16,17 @@ from fraudbatch.metrics.labels import (
     LINE,
     LOADED_AT,
     POSITION,
+    TAUGHT,
     Span,
     mature_ranges,
     resolve,
 )
-from fraudbatch.workspace.matching import split_by_id
+from fraudbatch.model.bundle import Origin
+from fraudbatch.workspace.matching import learned_rows, repeated, split_by_id
 from fraudbatch.workspace.records import Batch, Feedback, overlap, scan
 
-_FRAUD, _CHARGEBACK, _REVIEWED = np.uint8(1), np.uint8(2), np.uint8(4)
+TRAINING = "training:"  # Starts the ``reading`` of labels that were given to ``train``.
+_BITS = {c.LABEL: 1, c.CHARGEBACK: 2, c.REVIEWED: 4, TAUGHT: 8}
 
 
 @dataclass
@@ -37,19 +40,25 @@ class Marks:
         self.state = np.concatenate([self.state, np.zeros(rows, np.uint8)])
 
     def note(self, winners: pl.DataFrame) -> None:
-        """Take in rows of POSITION, LABEL, CHARGEBACK, REVIEWED and KNOWN."""
-        bits = ((c.LABEL, _FRAUD), (c.CHARGEBACK, _CHARGEBACK), (c.REVIEWED, _REVIEWED))
+        """Take in rows of POSITION, LABEL, CHARGEBACK, REVIEWED, TAUGHT and KNOWN."""
         self.state[winners[POSITION].to_numpy()] = sum(
-            winners[n].to_numpy() * bit for n, bit in bits
+            winners[name].to_numpy() * np.uint8(bit) for name, bit in _BITS.items()
         )
         self.known.append(winners.filter(c.LABEL).select(POSITION, c.KNOWN))
 
 
 class Ledger:
-    """Some batches, and the labels that have won for their rows."""
+    """Some batches, and the labels that have won for their rows.
 
-    def __init__(self, batches: Sequence[Batch], marks: Marks, spans: Sequence[Span] = ()) -> None:
+    Attributes:
+        ambiguous: How many labels count for no row, since several transactions share their id.
+    """
+
+    def __init__(
+        self, batches: Sequence[Batch], marks: Marks, spans: Sequence[Span] = (), ambiguous: int = 0
+    ) -> None:
         self.batches = batches
+        self.ambiguous = ambiguous
         self._starts = _starts(batches)
         self._marks = marks
         self._spans = spans
@@ -69,21 +78,27 @@ class Ledger:
             others: Batches that will not be read, but whose ids can make a label ambiguous.
         """
         relevant = [
-            file for file in feedback if file.labels and any(_may_label(file, b) for b in batches)
+            file
+            for file in feedback
+            if file.labels
+            and any(b.overlaps(file.manifest.first, file.manifest.last) for b in batches)
         ]
-        # A list that matches nothing at all has the wrong ids, and proves no row genuine.
-        unproven = [f for f in feedback if f.manifest.covers and f.manifest.waiting == f.labels > 0]
         everything = [*batches, *(others if any(not f.manifest.first for f in relevant) else ())]
         marks = Marks(np.zeros(sum(batch.rows for batch in everything), np.uint8))
-        matched: set[int] = set()
+        matched, ambiguous = set[int](), 0
         if relevant:
-            count = sum(file.labels for file in relevant)
-            for labels, rows in split_by_id(_labels(relevant), count, _rows(everything), scratch):
+            held, count = _labels(relevant, feedback), sum(file.labels for file in relevant)
+            for labels, rows in split_by_id(held, count, _rows(everything), scratch):
                 resolved = resolve(rows, labels)
                 marks.note(resolved.winners)
                 matched.update(resolved.tallies.filter(pl.col("matched") > 0)[FEEDBACK])
-        trusted = (f for f in feedback if f not in unproven or f.number in matched)
-        return cls(batches, marks, [f.manifest.covers for f in trusted if f.manifest.covers])
+                ambiguous += int(resolved.tallies["ambiguous"].sum())
+        # A list that matches nothing at all has the wrong ids, and proves no row genuine.
+        trusted = (
+            f for f in feedback if f.number in matched or not f.manifest.waiting == f.labels > 0
+        )
+        spans = [file.manifest.covers for file in trusted if file.manifest.covers]
+        return cls(batches, marks, spans, ambiguous)
 
     def known_frauds(self, batch: Batch) -> pl.DataFrame:
         """Give ROW and KNOWN for a batch's frauds. KNOWN is null where no label is dated."""
@@ -96,7 +111,7 @@ class Ledger:
     def frames(
         self, batch: Batch, columns: Sequence[str], maturity_days: float
     ) -> Iterator[pl.DataFrame]:
-        """Yield each part, with TIME, BATCH, ROW, LABEL, CHARGEBACK, REVIEWED, MATURE, COMPLETE."""
+        """Yield each part, with TIME, BATCH, ROW, MATURE, COMPLETE and its labels' columns."""
         start = self._starts[batch.number]
         state = self._marks.state[start : start + batch.rows]
         ranges = mature_ranges(self._spans, timedelta(maturity_days))
@@ -110,12 +125,10 @@ class Ledger:
             yield frame.with_columns(
                 pl.lit(batch.number, pl.UInt32).alias(c.BATCH),
                 pl.int_range(offset, offset + len(frame), dtype=pl.UInt32).alias(c.ROW),
-                pl.when(pl.Series(bits > 0)).then(pl.Series(bits & _FRAUD > 0)).alias(c.LABEL),
-                pl.Series(c.CHARGEBACK, bits & _CHARGEBACK > 0),
-                pl.Series(c.REVIEWED, bits & _REVIEWED > 0),
+                *(pl.Series(name, bits & bit > 0) for name, bit in _BITS.items()),
                 mature.fill_null(False).alias(c.MATURE),
                 complete.alias(c.COMPLETE),
-            )
+            ).with_columns(pl.when(pl.col(c.CHARGEBACK) | pl.col(c.REVIEWED)).then(c.LABEL))
             offset += len(frame)
 
     @staticmethod
@@ -125,16 +138,59 @@ class Ledger:
         A day must also have a genuine row that was not flagged, or a day with a few rows, all of
         them reviewed or charged back, would pass for a fair sample.
         """
-        if not (state == _REVIEWED).any() or batch.manifest.model is None:
+        genuine = state & ~np.uint8(_BITS[TAUGHT]) == _BITS[c.REVIEWED]
+        if not genuine.any():
             return pl.lit(False)
         day = pl.col(c.TIME).dt.epoch("d").fill_null(np.iinfo(np.int32).min)
         gaps, proofs, offset = set[int](), set[int](), 0
         for frame in batch.frames([c.TIME, c.FLAGGED]):
-            bits, days = state[offset : offset + len(frame)], frame.select(day).to_series()
-            gaps.update(days.filter(bits == 0).unique())
-            proofs.update(days.filter((bits == _REVIEWED) & ~frame[c.FLAGGED].to_numpy()).unique())
-            offset += len(frame)
+            part, days = slice(offset, offset + len(frame)), frame.select(day).to_series()
+            flagged = frame[c.FLAGGED].to_numpy() if batch.manifest.model else np.False_
+            gaps.update(days.filter(state[part] == 0).unique())
+            proofs.update(days.filter(genuine[part] & ~flagged).unique())
+            offset = part.stop
         return day.is_in(sorted(proofs - gaps)) if proofs - gaps else pl.lit(False)
+
+
+class Transactions:
+    """Some of a workspace's batches with their labels, each transaction once.
+
+    Args:
+        live: All the batches that have not been withdrawn.
+        counted: The numbers of the batches whose transactions do not count again in later ones.
+        origins: For each batch's number, the model whose in-sample rows are to be marked.
+    """
+
+    def __init__(
+        self,
+        batches: Sequence[Batch],
+        *,
+        live: Sequence[Batch],
+        counted: Collection[int],
+        feedback: Sequence[Feedback],
+        origins: Mapping[int, Origin],
+        maturity_days: float,
+        scratch: Path,
+    ) -> None:
+        by_number = {batch.number: batch for batch in live}
+        self._in_sample = {
+            b.number: learned_rows(b, origins[b.number], by_number, scratch) for b in batches
+        }
+        others = [batch for batch in live if batch.number not in self._in_sample]
+        self.ledger = Ledger.match(batches, feedback, scratch, others=others)
+        self._counted, self._maturity_days = counted, maturity_days
+
+    def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """Yield the ledger's frames without repeats, and with MODEL and IN_SAMPLE."""
+        for batch in self.ledger.batches:
+            first_time = ~repeated(batch, self._counted)
+            for frame in self.ledger.frames(batch, columns, self._maturity_days):
+                frame = frame.with_columns(
+                    pl.lit(batch.manifest.model, pl.String).alias(c.MODEL),
+                    self._in_sample[batch.number].alias(c.IN_SAMPLE),
+                )
+                keep = first_time[frame[c.ROW].to_numpy()]
+                yield frame if keep.all() else frame.filter(keep)
 
 
 def tally(
@@ -142,31 +198,30 @@ def tally(
 ) -> Counter[str]:
     """Count how many of a file's labels are "matched", "ambiguous", or "changed" an earlier one."""
     span = file.manifest.first, file.manifest.last
-    batches = [batch for batch in batches if batch.overlaps(*span)]
     rivals = [f for f in earlier if f.labels and overlap(f.manifest.first, f.manifest.last, *span)]
-    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    if all(rival.manifest.first for rival in rivals):  # Else any batch can make one ambiguous.
+        batches = [batch for batch in batches if batch.overlaps(*span)]
+    counts: Counter[str] = Counter()
     if not batches or not file.labels:
-        return Counter()
-    passing = pl.concat([_rows(batches), *([_labels(rivals)] if rivals else [])], how="diagonal")
-    for labels, both in split_by_id(_labels([file]), file.labels, passing, scratch):
-        near = both.join(labels.lazy().select(c.ID), on=c.ID, how="semi").collect(
-            engine="streaming"
-        )
-        rows = near.filter(pl.col(POSITION).is_not_null()).select(c.ID, c.TIME, POSITION)
+        return counts
+    # A file that is only staged has no number yet, and comes after all the others.
+    file = replace(file, number=max((f.number for f in earlier), default=0) + 1)
+    loaded = [*earlier, file]
+    passing = [_rows(batches), *([_labels(rivals, loaded)] if rivals else [])]
+    for labels, both in split_by_id(
+        _labels([file], loaded), file.labels, pl.concat(passing, how="diagonal"), scratch
+    ):
+        rows = both
         if rivals:
-            labels = pl.concat(
-                [labels, near.filter(pl.col(POSITION).is_null()).select(labels.columns)]
+            near = both.join(labels.lazy().select(c.ID), on=c.ID, how="semi").collect(
+                engine="streaming"
             )
-        for line in resolve(rows.lazy(), labels).tallies.iter_rows(named=True):
-            counts[line.pop(FEEDBACK)].update(line)
-    return counts[file.number]
-
-
-def _may_label(file: Feedback, batch: Batch) -> bool:
-    manifest = file.manifest
-    # Labels that had all found their transactions cannot be about later ones.
-    last = manifest.last or (None if manifest.waiting else manifest.loaded_at)
-    return batch.overlaps(manifest.first, last)
+            is_row = pl.col(POSITION).is_not_null()
+            rows = near.lazy().filter(is_row).select(c.ID, c.TIME, POSITION)
+            labels = pl.concat([labels, near.filter(~is_row).select(labels.columns)])
+        own = resolve(rows, labels).tallies.filter(pl.col(FEEDBACK) == file.number)
+        counts.update(own.drop(FEEDBACK).sum().row(0, named=True))
+    return counts
 
 
 def _starts(batches: Sequence[Batch]) -> dict[int, int]:
@@ -180,14 +235,26 @@ def _rows(batches: Sequence[Batch]) -> pl.LazyFrame:
     return rows.with_columns(pl.col(POSITION).cast(pl.Int64))
 
 
-def _labels(feedback: Sequence[Feedback]) -> pl.LazyFrame:
+def _labels(files: Sequence[Feedback], loaded: Sequence[Feedback]) -> pl.LazyFrame:
+    """Scan some of the files that are loaded."""
+    # An undated label ranks above all loaded before it, and below one that is dated the same day
+    # and loaded after it.
+    dates = (
+        max(
+            datetime.combine(f.manifest.loaded_at, time.min),
+            f.manifest.latest_label or datetime.min,
+        )
+        for f in loaded
+    )
+    undated = dict(zip((f.number for f in loaded), accumulate(dates, max), strict=True))
     return pl.concat(
         scan(file.paths())
         .with_row_index(LINE)
         .with_columns(
             pl.lit(file.number, pl.UInt32).alias(FEEDBACK),
             pl.lit(file.manifest.chargebacks).alias(c.CHARGEBACK),
-            pl.lit(file.manifest.loaded_at, pl.Datetime("us")).alias(LOADED_AT),
+            pl.lit(file.manifest.reading.startswith(TRAINING)).alias(TAUGHT),
+            pl.lit(undated[file.number], pl.Datetime("us")).alias(LOADED_AT),
         )
-        for file in feedback
+        for file in files
     )

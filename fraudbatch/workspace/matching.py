@@ -3,9 +3,9 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
@@ -14,9 +14,10 @@ import polars as pl
 from msgspec import structs
 
 from fraudbatch.columns import BATCH, ID, ROW, TIME
+from fraudbatch.errors import FraudbatchError
 from fraudbatch.files.writing import write_table
 from fraudbatch.model.bundle import Origin
-from fraudbatch.workspace.records import Batch, scan
+from fraudbatch.workspace.records import MANIFEST, Batch, BatchManifest, read_json, scan
 
 JOIN_ROWS = 700_000
 
@@ -110,19 +111,46 @@ def repeated(batch: Batch, among: Collection[int]) -> np.ndarray:
     return marks
 
 
-def learned_rows(batch: Batch, origin: Origin) -> pl.Expr:
-    """Tell, from ROW and TIME, which of a batch's transactions a model learned from."""
+def held_by(batch: Batch, others: Sequence[Batch], scratch: Path) -> np.ndarray:
+    """Mark the rows of a batch that others hold too, where that was not noted beside it."""
+    marks = np.zeros(batch.rows, bool)
+    for pairs in shared(batch, others, scratch):
+        marks[pairs[ROW].to_numpy()] = True
+    return marks
 
-    def within(first: datetime | None, last: datetime | None) -> pl.Expr:
-        return pl.col(TIME).is_between(first, last).fill_null(True) if first else pl.lit(True)
 
+def learned_rows(batch: Batch, origin: Origin, live: Mapping[int, Batch], scratch: Path) -> pl.Expr:
+    """Tell, from ROW and TIME, which of a batch's transactions a model learned from.
+
+    Args:
+        live: All the batches that have not been withdrawn, by number.
+    """
     if origin.span and not origin.learned:  # Its rows are in another workspace, so go by time.
-        return within(*origin.span)
+        return pl.col(TIME).is_between(*origin.span).fill_null(True)
     tests = [pl.lit(False)]
     for rows in origin.learned:
+        within = pl.lit(True)
+        if rows.first:
+            within = pl.col(TIME).is_between(rows.first, rows.last).fill_null(True)
         if rows.batch == batch.number:
-            tests.append(within(rows.first, rows.last))
-        elif rows.batch in batch.manifest.repeats:
-            again = pl.lit(pl.Series(repeated(batch, [rows.batch]))).gather(pl.col(ROW))
-            tests.append(again & within(rows.first, rows.last))
+            tests.append(within)
+        elif (marks := _also_in(batch, rows.batch, live, scratch)) is not None:
+            tests.append(within & pl.lit(pl.Series(marks)).gather(pl.col(ROW)))
     return pl.any_horizontal(tests)
+
+
+def _also_in(
+    batch: Batch, number: int, live: Mapping[int, Batch], scratch: Path
+) -> np.ndarray | None:
+    """Mark the rows that another batch holds too, be it earlier, later or withdrawn."""
+    if number in batch.manifest.repeats:
+        return repeated(batch, [number])
+    if other := live.get(number):
+        return held_by(batch, [other], scratch) if batch.number in other.manifest.repeats else None
+    folder = batch.folder.with_name(f"{number:06}")
+    # It may have been withdrawn because it is damaged.
+    with suppress(FraudbatchError, OSError, pl.exceptions.PolarsError):
+        other = Batch(number, folder, read_json(folder / MANIFEST, BatchManifest))
+        if batch.overlaps(other.manifest.first, other.manifest.last):
+            return held_by(batch, [other], scratch)
+    return None

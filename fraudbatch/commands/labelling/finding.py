@@ -1,19 +1,21 @@
 """Find the id, label and date columns of a feedback file, and refuse what would be a guess."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import polars as pl
 
 from fraudbatch import columns as c
+from fraudbatch.clock import show_time
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.features import identity, names
 from fraudbatch.features.binding import Preview
 from fraudbatch.features.roles import spelled
 from fraudbatch.features.schema import Roles
 from fraudbatch.files.masking import holds_cards, mask, mask_text
-from fraudbatch.metrics.labels import looks_like_labels, parse_labels
-from fraudbatch.workspace.records import Batch, scan
+from fraudbatch.metrics.labels import looks_like_labels, parse_labels, says_only_yes_or_no
+from fraudbatch.workspace.records import Batch, Feedback, scan
 
 
 def stored_ids(batches: Sequence[Batch]) -> pl.LazyFrame:
@@ -111,6 +113,36 @@ def _matching(preview: Preview, candidates: Sequence[str], batches: Sequence[Bat
     return [name for name in candidates if name in hits["column"]]
 
 
+def check_times(feedback: Feedback, id_name: str, batches: Sequence[Batch]) -> None:
+    """Refuse whole transactions whose times were rounded or put in another zone on the way.
+
+    They would match nothing, and be scored and counted a second time.
+    """
+    first, last, day = feedback.manifest.first, feedback.manifest.last, timedelta(days=1)
+    near = [b for b in batches if first and last and b.overlaps(first - day, last + day)]
+    if not near:
+        return
+    sample = scan(feedback.paths()).select(c.ID, theirs=c.TIME).head(500).unique(c.ID).collect()
+    stored = scan(
+        [p for b in near for p in b.paths()], {c.ID: pl.String(), c.TIME: pl.Datetime("us")}
+    )
+    pairs = stored.filter(pl.col(c.ID).is_in(sample[c.ID].implode())).collect(engine="streaming")
+    ours, theirs = pl.col(c.TIME), pl.col("theirs")
+    seconds = (ours - theirs).dt.total_seconds().abs()
+    moved = pairs.join(sample, on=c.ID).filter(
+        (ours != theirs).all().over(c.ID),
+        (theirs == ours.dt.truncate("1d"))
+        | ((seconds < 15 * 3600) & ((seconds + 60) % 1800 < 120)),
+    )
+    if len(moved) > len(sample) / 2:
+        row = moved.row(0, named=True)
+        raise FraudbatchError(
+            f"Its ids are stored with other times: {mask_text(row[c.ID])} is at "
+            f"{show_time(row['theirs'])} here, and was at {show_time(row[c.TIME])}. To match on "
+            f"the id alone, pass --id {id_name}."
+        )
+
+
 def label_column(preview: Preview, roles: Roles, options: Mapping[str, Any]) -> str | None:
     """Give the column of labels, or None for a chargeback list."""
     if options.get("all_fraud"):
@@ -123,7 +155,15 @@ def label_column(preview: Preview, roles: Roles, options: Mapping[str, Any]) -> 
         return found
     found_many = names.best(preview.kinds, names.VERDICT)
     if len(found_many) == 1:
-        return found_many[0]
+        (found,) = found_many
+        if not names.fits(found, *names.LABEL) and says_only_yes_or_no(
+            preview.values(found, "text")
+        ):
+            raise FraudbatchError(
+                f"Column {found!r} says only yes or no, and yes could mean approved. If it means "
+                "fraud, name the column with --label."
+            )
+        return found
     which = (
         f"Any of {', '.join(found_many)} could be the label"
         if found_many

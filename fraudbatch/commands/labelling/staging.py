@@ -1,8 +1,9 @@
 """Read a file of labels into staged feedback, for ``feedback`` and ``train --labels`` alike."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime, time
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
@@ -13,25 +14,25 @@ from fraudbatch.clock import EPOCH, parse_time, show_day
 from fraudbatch.commands.intake import Account, span
 from fraudbatch.commands.labelling import finding
 from fraudbatch.commands.session import Session, digest, read_options
-from fraudbatch.errors import UsageError
+from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.features import derive
-from fraudbatch.features.binding import Binder, Preview, applicable
+from fraudbatch.features.binding import Binder, Column, Preview, applicable
 from fraudbatch.features.preparing import Preparer
 from fraudbatch.features.schema import Roles, Schema
 from fraudbatch.files.chunks import naming
 from fraudbatch.files.locations import Source
-from fraudbatch.files.masking import mask
-from fraudbatch.files.table import open_table
+from fraudbatch.files.table import Reader, Table, open_table
 from fraudbatch.metrics.labels import LABELLED_AT, Span, check_words, parse_labels
 from fraudbatch.options import LabelFile
-from fraudbatch.phrases import counted
 from fraudbatch.settings import declared
 from fraudbatch.threads import map_in_threads
-from fraudbatch.workspace.records import LABELS, Batch, Feedback, FeedbackManifest, scan, write_part
+from fraudbatch.workspace.ledger import TRAINING
+from fraudbatch.workspace.records import LABELS, Batch, Feedback, FeedbackManifest, write_part
 from fraudbatch.workspace.store import now
 
 _WHERE = "fraud_where"
 _MAX_WORDS = 100
+_LONGEST_LULL = timedelta(days=180)  # Beyond this, a list's outlying date is likely a mistake.
 
 
 class LabelStager:
@@ -59,7 +60,7 @@ class LabelStager:
         dates: pl.Series | None,
     ) -> pl.DataFrame:
         """Store a chunk's decided labels, and give all its rows in their stored form."""
-        unknown = pl.Series(dtype=pl.Datetime("us")).clear(len(ids))
+        unknown = _no_times(len(ids))
         if words is not None:
             self._words.update(words.drop_nulls().unique().head(_MAX_WORDS))
         frame = pl.DataFrame(
@@ -95,27 +96,82 @@ class LabelStager:
         latest = max(filter(None, self._dates), default=None)
         seen = [EPOCH, latest, seen_until, self._session.workspace.latest_time(), *self._times]
         manifest = FeedbackManifest(
-            self._name,
-            content,
-            reading,
-            now(),
-            self._parts,
-            self._undecided,
-            rejected,
-            self._column is None,
-            min(times, default=None),
-            max(times, default=None),
-            latest,
-            max(filter(None, seen)),
+            source=self._name,
+            content=content,
+            reading=reading,
+            stored_at=now(),
+            parts=self._parts,
+            undecided=self._undecided,
+            rejected=rejected,
+            chargebacks=self._column is None,
+            first=min(times, default=None),
+            last=max(times, default=None),
+            latest_label=latest,
+            loaded_at=max(filter(None, seen)),
         )
         return Feedback(0, self.folder, manifest)
 
 
-def reading_of(options: Mapping[str, Any]) -> str:
-    """Digest the options that decide what a file's labels are."""
-    return digest(
-        {name: options[name] for name in (*declared(LabelFile), "derive") if options.get(name)}
-    )
+@dataclass(frozen=True)
+class _LabelTable:
+    """A file of labels, and how to get each thing from a chunk of it.
+
+    Attributes:
+        ids: The id column or, for whole transactions, what names and times them.
+        prefixed: An id that starts with ``t_`` is a fraud_id already.
+    """
+
+    table: Table
+    reader: Reader
+    ids: Column | Preparer
+    prefixed: bool
+    label_name: str | None
+    label: Column | None
+    dates: Column | None
+    where: Column | None
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        schema: Schema | None,
+        options: Mapping[str, Any],
+        batches: Sequence[Batch],
+    ) -> "_LabelTable":
+        reading, roles = read_options(options), schema.roles if schema else Roles()
+        hints = [c.ID, c.VERDICT, options.get("id", roles.id), options.get("label", roles.label)]
+        table = open_table(source, reading, [name for name in hints if name])
+        with naming(source):
+            saved = schema.derives if schema else ()
+            preview = Preview.of(
+                table, applicable(table, options.get("derive", {}), saved), reading
+            )
+            derives, preparer, id_ = list(preview.derives), None, ""
+            named = "id" in options or table.find(c.ID)
+            if schema and not named and all(map(preview.find, schema.file_columns())):
+                preparer = Preparer(schema, reading, preview.derives)
+                derives += saved  # The model may have made its label column too.
+                made = applicable(table, {d.name: d.sql for d in derives}, ())
+                preview = Preview.of(table, made, reading)
+            else:
+                id_ = finding.id_column(preview, roles, options, batches)
+            label = finding.label_column(preview, roles, options)
+            dates = finding.date_column(preview, roles, options, whole=bool(preparer))
+            if where := options.get("where"):
+                derives.append(
+                    derive.define(_WHERE, where, preview.sample, preview.kinds, reading)[0]
+                )
+        binder = Binder(derives, reading, preparer.binder.needs if preparer else {})
+        return cls(
+            ids=preparer or binder.column(id_, "id"),
+            prefixed=bool(id_) and finding.is_prefixed(id_, batches),
+            label_name=label,
+            label=binder.column(label, "text") if label else None,
+            dates=binder.column(dates, "time") if dates else None,
+            where=binder.column(_WHERE, "flag") if where else None,
+            table=table,
+            reader=table.reader(binder.needs),  # Last, once every column has been asked for.
+        )
 
 
 def stage_labels(
@@ -124,134 +180,87 @@ def stage_labels(
     schema: Schema | None,
     options: Mapping[str, Any],
     batches: Sequence[Batch],
+    *,
+    training: bool = False,
 ) -> tuple[Feedback, bool]:
     """Read a file of labels.
+
+    Args:
+        training: They are for ``train``. One list then stands for months of lists, so ``--as-of``
+            says nothing of when each fraud became known.
 
     Returns:
         The staged feedback, and whether the file holds whole transactions that could be scored.
     """
-    reading, roles = read_options(options), schema.roles if schema else Roles()
-    hints = [c.ID, c.VERDICT, options.get("id", roles.id), options.get("label", roles.label)]
-    table = open_table(source, reading, [name for name in hints if name])
-    with naming(source):
-        saved = schema.derives if schema else ()
-        preview = Preview.of(table, applicable(table, options.get("derive", {}), saved), reading)
-        whole = bool(
-            schema
-            and "id" not in options
-            and not table.find(c.ID)
-            and all(map(preview.find, schema.file_columns()))
-        )
-        preparer = Preparer(schema, reading, preview.derives) if schema and whole else None
-        derives = [*preview.derives, *(saved if whole else ())]
-        if whole:  # The model may have made its label column too.
-            made = applicable(table, {d.name: d.sql for d in derives}, ())
-            preview = Preview.of(table, made, reading)
-        id_ = None if whole else finding.id_column(preview, roles, options, batches)
-        label = finding.label_column(preview, roles, options)
-        date = finding.date_column(preview, roles, options, whole=whole)
-        if where := options.get("where"):
-            derives.append(derive.define(_WHERE, where, preview.sample, preview.kinds, reading)[0])
-    binder = Binder(derives, reading, preparer.binder.needs if preparer else {})
-    read_id = binder.column(id_, "id") if id_ else None
-    read_label = binder.column(label, "text") if label else None
-    read_date = binder.column(date, "time") if date else None
-    read_where = binder.column(_WHERE, "flag") if where else None
-    prefixed = bool(id_) and finding.is_prefixed(id_ or "", batches)
-    reader = table.reader(binder.needs)
-
+    file = _LabelTable.of(source, schema, options, batches)
     as_of = parse_time(options["as_of"], end_of_day=True) if "as_of" in options else None
-    stager = LabelStager(session, source.name, label)
-    account, without_id = Account(source.name, lambda: stager.folder), 0
-    for chunk in map_in_threads(reader.read, table.pieces(reader)):
+    stager = LabelStager(session, source.name, file.label_name)
+    account, without_id, days = Account(source.name, lambda: stager.folder), 0, set[date]()
+    for chunk in map_in_threads(file.reader.read, file.table.pieces(file.reader)):
         values = chunk.values
-        account.add(len(values), chunk.rejected, span(read_date(values)) if read_date else ())
-        if read_where:
-            values = values.filter(read_where(values))
-        if read_id:
-            named = read_id(values).is_not_null()
+        account.add(len(values), chunk.rejected)
+        if file.dates:  # Rows that fail --where still show which days the list covers.
+            days.update(file.dates(values).dt.date().drop_nulls().unique())
+        if file.where:
+            values = values.filter(file.where(values))
+        if isinstance(file.ids, Preparer):
+            ids, times = file.ids.ids(values), file.ids.facts(values)[0]
+        else:
+            named = file.ids(values).is_not_null()
             without_id += len(values) - int(named.sum())
             values = values.filter(named)
-            ids = finding.as_fraud_ids(read_id(values), prefixed=prefixed)
-        elif preparer:
-            ids = preparer.ids(values)
-        dates = read_date(values) if read_date else None
-        if as_of:
-            dates = (
-                pl.repeat(as_of, len(values), eager=True)
-                if dates is None
-                else dates.fill_null(as_of)
-            )
-        stager.add(
-            ids,
-            preparer.facts(values)[0] if preparer else None,
-            read_label(values) if read_label else None,
-            dates,
-        )
+            ids, times = finding.as_fraud_ids(file.ids(values), prefixed=file.prefixed), None
+        dates = file.dates(values) if file.dates else _no_times(len(values))
+        if as_of and not training:
+            dates = dates.fill_null(as_of)
+        stager.add(ids, times, file.label(values) if file.label else None, dates)
     account.close()
-    seen_until = max(filter(None, (batch.manifest.last for batch in batches)), default=None)
+
+    how = digest(
+        {key: options[key] for key in (*declared(LabelFile), "derive") if options.get(key)}
+    )
     feedback = stager.finish(
-        source.digest(), reading_of(options), seen_until, account.rejected + without_id
+        source.digest(),
+        TRAINING + how if training and file.label else how,
+        max(filter(None, (batch.manifest.last for batch in batches)), default=None),
+        account.rejected + without_id,
     )
+    whole = isinstance(file.ids, Preparer)
+    if whole and schema and schema.roles.id:
+        with naming(source):
+            finding.check_times(feedback, schema.roles.id, batches)
     # If --where let nothing through it may be mistyped, so the file proves no row genuine.
-    if label is None and (feedback.labels or not account.good):
-        covers = _covered(account, options, as_of)
-        feedback = Feedback(
-            0,
-            feedback.folder,
-            structs.replace(
-                feedback.manifest,
-                covers=covers and structs.replace(covers, chargebacks=feedback.labels),
-            ),
-        )
-    return feedback, whole and label is not None
+    if not file.label and (feedback.labels or not account.good):
+        since = parse_time(options["since"]) if "since" in options else None
+        covers = _covered(source.name, sorted(days), since, as_of, feedback.labels)
+        feedback = replace(feedback, manifest=structs.replace(feedback.manifest, covers=covers))
+    return feedback, whole and bool(file.label)
 
 
-def _covered(account: Account, options: Mapping[str, Any], as_of: datetime | None) -> Span | None:
+def _no_times(rows: int) -> pl.Series:
+    return pl.Series(dtype=pl.Datetime("us")).clear(rows)
+
+
+def _covered(
+    name: str, days: Sequence[date], since: datetime | None, as_of: datetime | None, labels: int
+) -> Span | None:
     """Give the whole days on which a list's chargebacks were reported."""
-    last = as_of or (account.last and datetime.combine(account.last, time.max))
-    first = (
-        parse_time(options["since"])
-        if "since" in options
-        else account.first and datetime.combine(account.first, time.min)
-    )
-    if "since" in options and not last:
-        raise UsageError(f"{account.name} has no dates, so --since needs --as-of too.")
-    if first and last and first > last:
+    first = since or (datetime.combine(days[0], time.min) if days else None)
+    last = as_of or (datetime.combine(days[-1], time.max) if days else None)
+    if since and not last:
+        raise UsageError(f"{name} has no dates, so --since needs --as-of too.")
+    if not first or not last:
+        return None
+    if first > last:
         raise UsageError(
-            f"The list would start on {show_day(first)} and end on {show_day(last)}. Check "
-            "--since and --as-of."
+            f"{name} would start on {show_day(first)} and end on {show_day(last)}. Check --since "
+            "and --as-of."
         )
-    return Span(first, last, 0) if first and last else None
-
-
-def feedback_alarms(
-    feedback: Feedback, counts: Counter[str], batches: Sequence[Batch]
-) -> list[str]:
-    """Say what was lost from a file, or why nothing in it matched."""
-    name, alarms = feedback.manifest.source, []
-    if rejected := feedback.manifest.rejected:
-        alarms.append(
-            f"{name}: {counted(rejected, 'row')} could not be read or had no id, and gave no label."
-        )
-    if counts["ambiguous"]:
-        alarms.append(
-            f"{name}: {counted(counts['ambiguous'], 'label')} name an id that several transactions "
-            "share, and count for none. Send those labels with their whole transactions."
-        )
-    if feedback.labels and not counts["matched"] + counts["ambiguous"]:
-        theirs, ours = (
-            ", ".join(mask(ids.select(c.ID).head(3).collect().to_series()))
-            for ids in (scan(feedback.paths()), finding.stored_ids(batches))
-        )
-        why = (
-            f"Its ids read as {theirs}, and stored ids look like {ours}. Check --id, "
-            "leading zeros, "
-            "and that the transactions were scored without --no-keep"
-            if ours
-            else "No transactions are stored yet"
-        )
-        alarms.append(
-            f"{name}: none of its {counted(feedback.labels, 'label')} matches a transaction. {why}."
-        )
-    return alarms
+    for before, after in pairwise(day for day in days if first.date() <= day <= last.date()):
+        if after - before > _LONGEST_LULL and not (since and as_of):
+            raise FraudbatchError(
+                f"{name} has no date between {show_day(before)} and {show_day(after)}, and a wrong "
+                "date would make rows count as genuine. Correct it, or give the days that the "
+                "list covers with --since and --as-of."
+            )
+    return Span(first, last, labels)

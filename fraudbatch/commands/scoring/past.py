@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -18,12 +18,14 @@ from fraudbatch.features.history import Features, History, compute
 from fraudbatch.features.preparing import Preparer
 from fraudbatch.files.table import Piece, Reader
 from fraudbatch.workspace.ledger import Ledger
-from fraudbatch.workspace.matching import repeated, shared
-from fraudbatch.workspace.records import ROWS, Batch, BatchManifest, part_path, scan
+from fraudbatch.workspace.matching import held_by, repeated, shared
+from fraudbatch.workspace.records import ROWS, Batch, BatchManifest, Feedback, part_path, scan
 from fraudbatch.workspace.store import now
 
 STALE_HISTORY = timedelta(days=2)
 STALE_LABELS = timedelta(days=10)
+# Labels dated this soon after their transactions carry a copy of its time, not one of their own.
+_INSTANT = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -61,18 +63,19 @@ def scratch_batch(session: Session, index: int, parts: Iterable[pl.DataFrame]) -
         )
         account.add(len(rows), pl.DataFrame(), span(rows[c.TIME]))
     manifest = BatchManifest(
-        "", "", "", now(), account.parts, [], {}, account.first, account.last, 0, []
+        source="",
+        content="",
+        reading="",
+        stored_at=now(),
+        parts=account.parts,
+        columns=[],
+        inputs={},
+        first=account.first,
+        last=account.last,
+        rejected=0,
+        repeats=[],
     )
     return Batch(2**31 + index, folder, manifest)
-
-
-def without_repeats(files: Sequence[Batch], scratch: Path) -> list[Batch]:
-    """Pick the files that can share one pass: those with no row of an earlier one."""
-    together: list[Batch] = []
-    for file in files:
-        if not any(map(len, shared(file, together, scratch))):
-            together.append(file)
-    return together
 
 
 def place(
@@ -82,39 +85,62 @@ def place(
     workspace, scratch = session.workspace, session.stage()
     first = min(filter(None, (file.manifest.first for file in files)), default=None)
     last = max(filter(None, (file.manifest.last for file in files)), default=None)
-    stored = [
-        batch
-        for batch in workspace.batches()
-        if first and batch.manifest.first and batch.overlaps(first - history.lookback, last)
-    ]
+    stored, feedback = [], []
+    if first:
+        start = first - history.lookback
+        stored = [b for b in workspace.batches() if b.manifest.first and b.overlaps(start, last)]
+        feedback = [f for f in workspace.feedback() if history.labels and _may_reach(f, start)]
     # Labels may have come before their transactions, so tonight's rows are matched too.
-    feedback = workspace.feedback() if history.labels else []
     ledger = Ledger.match([*stored, *files], feedback, scratch)
-    numbers = {batch.number for batch in stored}
-    dropped = {batch.number: repeated(batch, numbers) for batch in stored if batch.manifest.repeats}
-    sizes = {batch.number: batch.rows for batch in stored}
-    for pairs in (frame for file in files for frame in shared(file, stored, scratch)):
-        for (number,), again in pairs.partition_by(c.BATCH, as_dict=True).items():
-            dropped.setdefault(number, np.zeros(sizes[number], bool))[
-                again["stored_row"].to_numpy()
-            ] = True
-    past = (
-        pl.concat(keyed_rows(history, ledger, b, dropped.get(b.number)) for b in stored)
-        if stored
-        else None
-    )
-    rows = pl.concat(keyed_rows(history, ledger, file) for file in files)
-    features = compute(history, rows, past, scratch=scratch, map_tasks=mapper)
 
-    placed, start = {}, 0
-    for file in files:
-        offsets = list(accumulate(file.manifest.parts, initial=start))
-        earlier = [*stored, *(other for other in files if other is not file)]
-        placed[file.number] = Placed(
-            features, offsets, _shortfalls(session, history, file, earlier)
+    placed = {}
+    for group in _without_repeats(files, scratch):
+        rest = [file for file in files if file not in group]
+        dropped = _repeats(group, stored, rest, scratch)
+        past = [keyed_rows(history, ledger, b, dropped.get(b.number)) for b in (*stored, *rest)]
+        rows = pl.concat(keyed_rows(history, ledger, file) for file in group)
+        features = compute(
+            history, rows, pl.concat(past) if past else None, scratch=scratch, map_tasks=mapper
         )
-        start = offsets[-1]
+        offsets = [0]
+        for file in group:
+            offsets = list(accumulate(file.manifest.parts, initial=offsets[-1]))
+            placed[file.number] = Placed(
+                features, offsets, _shortfalls(session, history, file, files)
+            )
     return placed
+
+
+def _may_reach(file: Feedback, start: datetime) -> bool:
+    """Labels that had all found their transactions cannot be about later ones."""
+    return bool(file.manifest.waiting) or file.manifest.loaded_at >= start
+
+
+def _without_repeats(files: Sequence[Batch], scratch: Path) -> list[list[Batch]]:
+    """Sort files into groups that can share a pass, since no two in one share a transaction."""
+    groups: list[list[Batch]] = []
+    for file in files:
+        free = (group for group in groups if not any(map(len, shared(file, group, scratch))))
+        if group := next(free, None):
+            group.append(file)
+        else:
+            groups.append([file])
+    return groups
+
+
+def _repeats(
+    group: Sequence[Batch], stored: Sequence[Batch], rest: Sequence[Batch], scratch: Path
+) -> dict[int, np.ndarray]:
+    """Mark the rows of a group's past that the group, or an earlier part of its past, holds."""
+    sizes = {batch.number: batch.rows for batch in stored}
+    marks = {batch.number: repeated(batch, sizes) for batch in stored if batch.manifest.repeats}
+    for pairs in (frame for file in group for frame in shared(file, stored, scratch)):
+        for (number,), again in pairs.partition_by(c.BATCH, as_dict=True).items():
+            rows = again["stored_row"].to_numpy()
+            marks.setdefault(number, np.zeros(sizes[number], bool))[rows] = True
+    for index, file in enumerate(rest):
+        marks[file.number] = held_by(file, [*group, *stored, *rest[:index]], scratch)
+    return marks
 
 
 def keyed_rows(
@@ -128,16 +154,15 @@ def keyed_rows(
     if dropped is not None:
         rows = rows.filter(~pl.lit(pl.Series(dropped)).gather(pl.col(c.ROW)))
     frauds = ledger.known_frauds(batch).lazy().with_columns(pl.lit(True).alias(c.LABEL))
-    known = pl.when(c.LABEL).then(
-        pl.coalesce(c.KNOWN, pl.col(c.TIME) + (history.delay or timedelta()))
-    )
+    dated = pl.when(pl.col(c.KNOWN) > pl.col(c.TIME) + _INSTANT).then(c.KNOWN)
+    known = pl.when(c.LABEL).then(dated.fill_null(pl.col(c.TIME) + (history.delay or timedelta())))
     return rows.join(frauds, on=c.ROW, how="left", maintain_order="left").select(
         *types, known.alias(c.KNOWN)
     )
 
 
 def _shortfalls(
-    session: Session, history: History, file: Batch, others: Sequence[Batch]
+    session: Session, history: History, file: Batch, files: Sequence[Batch]
 ) -> list[str]:
     first = file.manifest.first
     if first is None:
@@ -146,8 +171,9 @@ def _shortfalls(
     keys = {key.column for key in history.keys}
     before = [
         b.manifest.last
-        for b in others
-        if b.manifest.first
+        for b in (*session.workspace.batches(), *files)
+        if b is not file
+        and b.manifest.first
         and b.manifest.last
         and b.manifest.first <= first
         and keys <= set(b.manifest.columns or keys)
@@ -162,7 +188,8 @@ def _shortfalls(
             f"History is stale: it stops on {show_day(max(before))} and this file starts on "
             f"{show_day(first)}, so scores will be worse. Score the files in between."
         )
-    latest = max((f.manifest.loaded_at for f in session.workspace.feedback()), default=None)
+    telling = (f for f in session.workspace.feedback() if f.labels or f.manifest.covers)
+    latest = max((file.manifest.loaded_at for file in telling), default=None)
     if history.labels and (latest is None or first - latest > STALE_LABELS):
         since = f"since {show_day(latest)}" if latest else "at all"
         alarms.append(

@@ -15,7 +15,8 @@ from fraudbatch import columns as c
 from fraudbatch import logs
 from fraudbatch.clock import parse_time
 from fraudbatch.commands.intake import Account, Opened, span
-from fraudbatch.commands.labelling.staging import LabelStager, feedback_alarms, stage_labels
+from fraudbatch.commands.labelling.remarks import feedback_alarms
+from fraudbatch.commands.labelling.staging import LabelStager, stage_labels
 from fraudbatch.commands.scoring.past import keyed_rows
 from fraudbatch.commands.session import Session, digest, read_options
 from fraudbatch.commands.training.learning import Lessons
@@ -26,10 +27,10 @@ from fraudbatch.features.history import History, Key, compute
 from fraudbatch.features.schema import Schema
 from fraudbatch.files.locations import Source
 from fraudbatch.files.table import Piece
-from fraudbatch.metrics.labels import LABELLED_AT, POSITION
+from fraudbatch.metrics.labels import LABELLED_AT, POSITION, TAUGHT
 from fraudbatch.options import CompareOptions
 from fraudbatch.threads import map_in_threads
-from fraudbatch.workspace.ledger import Ledger, Marks, tally
+from fraudbatch.workspace.ledger import TRAINING, Ledger, Marks, tally
 from fraudbatch.workspace.matching import record_repeats
 from fraudbatch.workspace.records import (
     INPUTS,
@@ -41,9 +42,6 @@ from fraudbatch.workspace.records import (
     write_part,
 )
 from fraudbatch.workspace.store import now
-
-# Labels dated this soon after their transactions carry a copy of its time, not a time of their own.
-_INSTANT = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -91,23 +89,23 @@ def stage(
         _read(session, source, schema, options, account, stager, marks)
     account.close()
     manifest = BatchManifest(
-        name,
-        content,
-        "",
-        now(),
-        account.parts,
-        schema.stored_columns(),
-        schema.definitions(),
-        account.first,
-        account.last,
-        account.rejected,
-        [],
+        source=name,
+        content=content,
+        reading="",
+        stored_at=now(),
+        parts=account.parts,
+        columns=schema.stored_columns(),
+        inputs=schema.definitions(),
+        first=account.first,
+        last=account.last,
+        rejected=account.rejected,
+        repeats=[],
     )
     batch = Batch(0, folder, manifest)
     how = digest(vars(read_options(options)), schema.roles, schema.derives)
     alarms, notes = account.alarms(), list[str]()
     if stager:
-        feedback = stager.finish(content, how, account.last)
+        feedback = stager.finish(content, TRAINING + how, account.last)
         ledger = Ledger([batch], marks)
     else:
         feedback = _separate_labels(session, batch, schema, options, alarms)
@@ -123,7 +121,7 @@ def stage(
 
     def frames(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         return (
-            settled(frame, fit_from, training=True)
+            settled(frame, fit_from)
             for frame in ledger.frames(batch, columns, options["maturity_days"])
         )
 
@@ -138,13 +136,13 @@ def stage(
     return TrainingData(schema, batch, feedback, lessons, fit_from, alarms, notes)
 
 
-def settled(frame: pl.DataFrame, fit_from: datetime | None, *, training: bool) -> pl.DataFrame:
+def settled(frame: pl.DataFrame, fit_from: datetime | None) -> pl.DataFrame:
     """Keep the rows whose truth is known without bias, and call a mature row with no label genuine.
 
-    Any label counts on training data. On scored rows, verdicts follow the model's own flags, so
+    Any label that was given for training counts. Other verdicts follow a model's own flags, so
     they count only on a day that is labelled throughout.
     """
-    keep = frame[c.MATURE] | frame[c.REVIEWED if training else c.COMPLETE]
+    keep = frame[c.MATURE] | frame[c.COMPLETE] | frame[TAUGHT]
     if fit_from:
         keep &= (frame[c.TIME] >= fit_from).fill_null(False)
     frame = frame if keep.all() else frame.filter(keep)
@@ -202,6 +200,7 @@ def _read(
                         pl.col(LABELLED_AT).alias(c.KNOWN),
                         pl.lit(False).alias(c.CHARGEBACK),
                         pl.lit(True).alias(c.REVIEWED),
+                        pl.lit(True).alias(TAUGHT),
                     )
                 )
 
@@ -230,7 +229,7 @@ def _separate_labels(
             f"--labels takes one file, and {options['labels']} names {len(more) + 1}."
         )
     own: dict[str, Any] = {name: value for name, value in options.items() if name != "id"}
-    feedback, _ = stage_labels(session, source, schema, own, [batch])
+    feedback, _ = stage_labels(session, source, schema, own, [batch], training=True)
     counts = tally(feedback, [batch], [], session.scratch)
     alarms += feedback_alarms(feedback, counts, [batch])
     if not counts["matched"]:
@@ -275,7 +274,7 @@ def _measured_delay(history: History, ledger: Ledger) -> float | None:
         .drop_nulls()
     )
     typical = waits.collect(engine="streaming").median().item()
-    return round(typical / timedelta(1), 1) if typical and typical > _INSTANT else None
+    return round(typical / timedelta(1), 1) if typical else None
 
 
 def _add_history(
@@ -293,5 +292,6 @@ def _add_history(
         zip(batch.paths(INPUTS), batch.manifest.parts, strict=True)
     ):
         own = read_parquet(path).rename(renamed).get_columns() if renamed else []
-        write_part(batch.folder, INPUTS, index, pl.DataFrame([*own, *features.slice(offset, rows)]))
+        made = features.slice(offset, rows).fill_null(np.nan)  # As scoring stores them.
+        write_part(batch.folder, INPUTS, index, pl.DataFrame([*own, *made]))
         offset += rows
