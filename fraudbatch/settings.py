@@ -1,6 +1,7 @@
 """Work out a command's options from its flags, the environment and the settings file."""
 
 import difflib
+import logging
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
@@ -9,10 +10,11 @@ from datetime import date
 from functools import cache
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 
+from fraudbatch import logs
 from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.options import EXCLUSIVE, WITH_SETTINGS, Common, FeedbackFolder, Option
 
@@ -99,6 +101,9 @@ def resolve(options: Callable[..., OptionsT], given: Mapping[str, object]) -> Op
 def read_file(workspace: Path) -> dict[str, Any]:
     """Read and check a workspace's settings file, which need not exist."""
     path = workspace / FILE_NAME
+    for stray in (Path(FILE_NAME), path.with_suffix(".TOML"), path.with_suffix(".toml.txt")):
+        if stray.is_file() and not path.is_file():
+            logs.event(f"{stray} is not read: settings go in {path}", level=logging.WARNING)
     try:
         stored = tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
     except UnicodeDecodeError:
@@ -169,6 +174,10 @@ def _checked(entry: Declared, value: object, where: str, error: type[FraudbatchE
         raise error(f"{where} is empty. Give it a value, or leave it out.")
     if entry.type == list[str] and isinstance(value, str):
         value = [value]
+    if get_origin(entry.type) is Literal:
+        if (choice := str(value).lower()) not in get_args(entry.type):
+            raise error(f"{where} must be {' or '.join(map(repr, get_args(entry.type)))}.")
+        return choice
     try:
         return msgspec.convert(_plain(value), entry.hint, strict=False)
     except msgspec.ValidationError as problem:

@@ -1,6 +1,7 @@
 """Build a click command from a function's declared options, and present what it returns."""
 
 import re
+import signal
 import sys
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -112,8 +113,12 @@ def _present(function: str, options: Any, given: dict[str, Any], *, as_json: boo
             click.echo(_printable("\n".join(lines)), err=piped)
 
     try:
+        work = getattr(fraudbatch, function)
+        if sys.platform != "win32":
+            # Polars, now imported, has made a wait on a quiet pipe carry on through Ctrl-C.
+            signal.siginterrupt(signal.SIGINT, True)
         with log_to_stderr():
-            result = getattr(fraudbatch, function)(**given)
+            result = work(**given)
     except UsageError as error:
         raise click.UsageError(_printable(str(error)), click.get_current_context()) from None
     except FraudbatchError as error:

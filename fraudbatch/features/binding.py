@@ -1,10 +1,12 @@
 """Tie the columns that a model names to those that one file has."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
+from fraudbatch.errors import FraudbatchError
 from fraudbatch.features import derive
 from fraudbatch.features.schema import Derive, maker
 from fraudbatch.files.kinds import Kind, Need, ReadOptions, convert, fold
@@ -34,7 +36,15 @@ class Computed:
     def __call__(self, values: pl.DataFrame) -> pl.Series:
         parts = {name: part(values) for name, part in self.parts.items()}
         result = derive.evaluate(self.sql, parts, len(values))
-        return convert(result.alias(self.name), self.kind, self.options)
+        try:
+            return convert(result.alias(self.name), self.kind, self.options)
+        except FraudbatchError as error:
+            # Its row number would count from the chunk's start, not the file's.
+            cause = re.sub(r"^In column .*? is in row [\d,]+: ", "", str(error))
+            raise FraudbatchError(
+                f"The derive {self.name} = {self.sql} gives a value that cannot be used: {cause} "
+                "Correct the file, or have the SQL give NULL for such rows."
+            ) from None
 
 
 Column = Read | Computed
@@ -94,7 +104,7 @@ class Preview:
             made, values = derive.define(name, sql, sample, kinds, options)
             derives.append(made)
             sample = sample.with_columns(values)
-            kinds[name] = _kind_of(values, options)
+            kinds[name] = _kind_of(values)
         return cls(sample, kinds, tuple(derives), options, tuple(notes))
 
     def find(self, name: str) -> str | None:
@@ -104,7 +114,7 @@ class Preview:
         return derive.convert_sample(self.sample[name], kind or self.kinds[name], self.options)
 
 
-def _kind_of(values: pl.Series, options: ReadOptions) -> Kind:
+def _kind_of(values: pl.Series) -> Kind:
     if values.dtype.is_numeric() or values.dtype == pl.Null:
         return "number"
     if values.dtype == pl.Boolean:

@@ -83,6 +83,9 @@ def evaluate(sql: str, values: Mapping[str, pl.Series], rows: int) -> pl.Series:
         result = result.cast(pl.Float64)
         # Division by zero is ordinary in a ratio, and means that the ratio is unknown.
         return result.set(~result.cast(pl.Float32).is_finite().fill_null(True), None)
+    if result.dtype == pl.String and any(dtype == pl.Datetime for dtype in frame.dtypes):
+        # A date is read as its midnight, which gives way to a time of day that is joined on.
+        return result.str.replace(r" 00:00:00\.0+([ T]\d)", "$1")
     return result
 
 

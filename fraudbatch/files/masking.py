@@ -106,11 +106,11 @@ class Masks:
             if values.name in cards:
                 if values.dtype.is_numeric() and not (values >= 1e11).any():
                     cards.remove(values.name)  # Short numeric keys keep their type.
-            elif values.name not in clear:
+            elif values.name not in clear and (numbers := _long_numbers(values, whole=False)):
                 if _card_share(_long_numbers(values, whole=True)) >= 0.5:
                     cards.add(values.name)
-                elif _holds_ids(values):
-                    clear.add(values.name)
+                elif _card_share(numbers) < 0.5 and not _has_words(values):
+                    clear.add(values.name)  # Ids, such as ORD-5550001234567890.
         return cls(frozenset(cards), frozenset(clear))
 
     def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -122,12 +122,8 @@ class Masks:
         return frame.with_columns(masked) if masked else frame
 
 
-def _holds_ids(values: pl.Series) -> bool:
-    """Tell a column of long ids, such as ORD-5550001234567890, from text that may hide a card."""
-    numbers = _long_numbers(values, whole=False)
-    if not numbers or _card_share(numbers) >= 0.5:
-        return False
-    return not _as_text(values).str.strip_chars().str.contains(r"\s").any()
+def _has_words(values: pl.Series) -> bool:
+    return _as_text(values).str.contains(r"\S\s+\S").any()
 
 
 def _mask_within(values: pl.Series) -> pl.Series:

@@ -70,9 +70,9 @@ def test_a_table_in_memory_scores_as_its_file_does(trained, transactions, form):
 def test_an_empty_table_scores_and_a_faulty_one_raises(trained, transactions):
     model, rows = fraudbatch.load_model(trained / "models" / "v1"), transactions(10)
     assert model.score(rows.clear()).is_empty()
-    with pytest.raises(fraudbatch.FraudbatchError, match="lacks .*amount"):
+    with pytest.raises(fraudbatch.FraudbatchError, match=r"lacks .*amount"):
         model.score(rows.drop("amount"))
-    with pytest.raises(fraudbatch.FraudbatchError, match="'amount'.*row 1"):
+    with pytest.raises(fraudbatch.FraudbatchError, match=r"'amount'.*row 1"):
         model.score(rows.with_columns(amount=float("inf")))
 
 

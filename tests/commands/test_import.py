@@ -140,6 +140,13 @@ def test_other_models_and_pickles_are_refused_by_name(bring, rows):
     assert "save_model" in bring(booster="model.pkl", status=1).error
 
 
+def test_a_policy_that_needs_labels_says_so(bring, rows):
+    fit(rows.select(NUMBERS).to_pandas(), rows)
+    rows.drop("is_fraud").write_csv("rows.csv")
+    assert "label" in bring("--min-precision", 0.9, status=1).error
+    assert bring("--alert-rate", 0.1, "--json").json["flag_rate"] == pytest.approx(0.1, abs=0.02)
+
+
 def test_the_rows_rejected_from_a_sample_are_written_out(bring, rows):
     fit(rows.select(NUMBERS).to_pandas(), rows)
     Path("rows.csv").write_text(rows.write_csv() + "cut,short\n")
@@ -172,6 +179,6 @@ def test_public_scaled_boosters_are_refused_then_score_as_xgboost(
 def test_a_public_early_stopped_booster_ends_at_its_best_round(cli, bring, data, creditcard):
     path, rows = data / "boosters" / "early_stopped.json", creditcard[:, 1:25]
     rows.write_csv("rows.csv")
-    assert "early" in bring("--feature", *rows.columns, "--force", booster=path).out
+    assert "first 31 of 51" in bring("--feature", *rows.columns, "--force", booster=path).out
     booster = xgb.Booster(model_file=path)
     assert_scores(cli, booster.inplace_predict(rows.to_numpy(), iteration_range=(0, 31)))

@@ -181,9 +181,11 @@ def test_common_shapes_get_no_wrong_role_and_no_id_as_an_input(dry_run, shape):
 def test_a_date_and_a_time_of_day_are_joined_by_the_flags_in_the_note(cli, dry_run):
     columns = {"Trans Date": TIMES.dt.strftime("%d/%m/%Y"), "Time": TIMES.dt.strftime("%H:%M:%S")}
     (note,) = dry_run(columns | {"amount": money() + 40 * LABELS, "fraud": LABELS}).json["notes"]
-    flags = [*suggested(note), "--time", "timestamp", "--feature", "amount"]
+    flags = [*suggested(note), "--time", "timestamp", "--no-history"]
     span = cli("train", "rows.csv", *flags, "--json").json["origin"]["span"]
     assert span == [TIMES.min().isoformat(), TIMES.max().isoformat()]
+    pl.DataFrame({"Trans Date": "25/01/2024", "Time": "25:61", "amount": 1}).write_csv("bad.csv")
+    assert "'2024-01-25 25:61' is not a date" in cli("score", "bad.csv", status=1).error
 
 
 def test_flags_correct_the_roles_in_any_spelling(dry_run):

@@ -52,6 +52,7 @@ def test_a_variable_chooses_the_workspace_and_so_the_file(monkeypatch):
         ("min-precision = 0.8", "Did you mean 'min_precision'?"),
         ("all = true", "Unknown setting"),
         ("threshold = 80", "threshold in artifacts/fraudbatch.toml has an unusable value"),
+        ("date_order = 'ymd'", "must be 'dmy' or 'mdy'"),
         ("threshold = nan", "unusable"),
         ("threshold = 0,8", "line 1"),
         ('[derive]\nx = "1"\nreasons = 2', "move reasons above [derive]"),
@@ -78,6 +79,11 @@ def test_a_fault_in_the_file_stops_any_command(cli, text, message):
 )
 def test_wrong_usage_has_status_2(cli, trained, flags, message):
     assert message in cli("score", "train.csv", *flags, status=2).error
+
+
+def test_a_settings_file_outside_the_workspace_gets_a_warning(cli):
+    Path("fraudbatch.toml").write_text("reasons = 1")
+    assert "fraudbatch.toml is not read" in cli("models", "list").err
 
 
 def test_a_bad_variable_is_named(cli, monkeypatch):

@@ -57,21 +57,38 @@ def test_logs_are_readable_on_a_terminal(trained):
     assert "scored=8000" in shown and "{" not in shown
 
 
+def started(source):
+    """Start scoring to a pipe, with Ctrl-C on although a background test run inherits it off."""
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "import fraudbatch.__main__"
+    )
+    command = [sys.executable, "-c", code, "score", source, "--all", "--output", "-"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen(command, env=os.environ | {"PYTHONUNBUFFERED": "1"}, **pipes)
+
+
 @posix
-@pytest.mark.parametrize("stop", ["interrupt", "close the pipe"])
-def test_being_stopped_leaves_no_traceback_and_stores_nothing(trained, stop):
+def test_ctrl_c_ends_a_wait_for_input_and_stores_nothing(trained):
     before = sorted((trained / "batches").iterdir())
-    command = [*COMMAND, "score", "train.csv", "--all", "--output", "-"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as running:
-        running.stdout.readline()  # It now waits for the pipe, which holds a part of the rows.
-        if stop == "interrupt":
-            running.send_signal(signal.SIGINT)
-            errors = running.communicate(timeout=60)[1]
-        else:
-            running.stdout.close()
-            errors = running.stderr.read()
-    if stop == "interrupt":
-        assert (running.returncode, errors.startswith(b"Stopped.")) == (130, True), errors
-    else:
-        assert (running.returncode, errors) == (1, b"")
+    with started("-") as running:
+        running.stdin.writelines(Path("train.csv").read_bytes().splitlines(keepends=True)[:50])
+        running.stdin.flush()
+        for _ in range(50):  # Rows leave as they are found, while the input is still open.
+            assert running.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            running.wait(0.3)
+        running.send_signal(signal.SIGINT)
+        assert running.wait(30) == 130
+        assert running.stderr.read().startswith(b"Stopped.")
+    assert sorted((trained / "batches").iterdir()) == before
+
+
+@posix
+def test_a_closed_pipe_fails_quietly_and_stores_nothing(trained):
+    before = sorted((trained / "batches").iterdir())
+    with started("train.csv") as running:
+        running.stdout.readline()
+        running.stdout.close()
+        assert (running.stderr.read(), running.wait(30)) == (b"", 1)
     assert sorted((trained / "batches").iterdir()) == before

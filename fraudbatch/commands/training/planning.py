@@ -84,7 +84,7 @@ def _time_hint(preview: Preview, roles: Roles) -> str | None:
             return None
         return (
             f"{roles.time!r} has no time of day, which history features need. Add it with --derive "
-            f'"timestamp=CAST({quoted(roles.time)} AS DATE){of_day}" --time timestamp.'
+            f'"timestamp={quoted(roles.time)}{of_day}" --time timestamp.'
         )
     note = "No time column was found, so history features and maturity are off."
     parts = [quoted(found) for part in ("year", "month", "day") if (found := preview.find(part))]
