@@ -1,6 +1,6 @@
 """Time `score --cluster` with one worker and with two, and find where scaling stops.
 
-    FRAUDBATCH_TEST_DATA=DIR python benchmarks/cluster.py [--rows 6000000] [--format parquet]
+    FRAUDBATCH_TEST_DATA=DIR python benchmarks/cluster.py [--rows 12000000] [--format parquet]
 
 The input is `creditcard`, repeated with fresh ids. Every process has one thread and listens on
 loopback. The coordinator and the scheduler need a core between them, so a fair figure needs three.
@@ -9,6 +9,7 @@ loopback. The coordinator and the scheduler need a core between them, so a fair 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -89,6 +90,7 @@ def timed(cluster, source, workspace):
     timing = Timing(*(end - start for start, end in zip(before, clocks(), strict=True)))
     (batch,) = json.loads(done.stdout)["batches"]
     fraudbatch.withdraw(batch["batch"], workspace=workspace)  # So that it is scored afresh.
+    shutil.rmtree(workspace / "batches" / f"{batch['batch']:06}")
     return timing, Path(batch["flagged_file"]).read_bytes()
 
 
@@ -106,7 +108,7 @@ def write_inputs(folder, rows, kind):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=6_000_000)
+    parser.add_argument("--rows", type=int, default=12_000_000)
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     parser.add_argument("--repeats", type=int, default=2)
     args = parser.parse_args()

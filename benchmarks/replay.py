@@ -70,9 +70,9 @@ def main():
         stored = sum(path.stat().st_size for path in workspace.glob("batches/*/*/*"))
         kept = sum(path.stat().st_size for path in workspace.glob("batches/*/rows/*"))
     for index, unit in enumerate(("s", "CPU s")):
-        # One night's time is noisy, so each is the median of the three nights that end with it.
+        # One night's time is noisy, so each is the median of the five nights that end with it.
         early, last = (
-            statistics.median(cost[index] for cost in costs[night - 3 : night])
+            statistics.median(cost[index] for cost in costs[night - 5 : night])
             for night in (args.nights // 3, args.nights)
         )
         print(

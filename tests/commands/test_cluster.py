@@ -9,6 +9,7 @@ import pytest
 from benchmarks.cluster import started
 from fraudbatch.commands.intake import Account
 from fraudbatch.commands.scoring import cluster as remote
+from fraudbatch.errors import FraudbatchError
 from fraudbatch.files import limits
 
 
@@ -84,6 +85,19 @@ def test_a_worker_killed_midway_changes_nothing(cli, trained, cluster, night, mo
     assert pl.read_csv("remote.csv", schema=expected.schema).equals(expected)
     stored = pl.read_parquet(max(trained.glob("batches/*")) / "rows")
     assert stored["fraud_probability"].equals(local["fraud_probability"])
+
+
+def test_a_worker_that_does_not_share_the_workspace_is_refused(cluster, tmp_path):
+    unshared = remote.connected(cluster.address, tmp_path / "elsewhere" / "tmp" / "work")
+    with pytest.raises(FraudbatchError, match=r"cannot write to .*elsewhere"), unshared:
+        pass
+
+
+def test_run_scores_on_the_cluster(cli, trained, cluster, night):
+    cli("score", "night.parquet", "--no-keep", "--output", "local.csv")
+    (trained / "fraudbatch.toml").write_text('inbox = "../*.parquet"\nsettle_seconds = 0')
+    (review,) = cli("run", "--cluster", cluster.address, "--json").json["reviews"]
+    assert Path(review["file"]).read_bytes() == Path("local.csv").read_bytes()
 
 
 # The last test to use the cluster, since it ends it.

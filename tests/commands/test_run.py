@@ -281,6 +281,23 @@ def test_watch_takes_files_as_they_come_and_stops_on_sigterm(trained, arrive, ho
     assert (len(list(trained.glob("runs/2*.json"))), len(hook.bodies)) == (2, 1)
 
 
+def test_retraining_waits_for_its_day_and_its_failure_costs_no_scores(cli, arrive, monkeypatch):
+    def night(day, status=0):
+        arrive(day)
+        return cli("run", "--json", "--retrain-every-days", 2, status=status).json
+
+    def fail(*_):
+        raise fraudbatch.FraudbatchError("no memory")
+
+    assert [bool(night(day)["retrain"]) for day in range(14, 18)] == [False, False, True, False]
+    with monkeypatch.context() as patch:
+        patch.setattr(steps, "challenge", fail)
+        assert len(review_of(night(18, status=1)))
+        cli("run", "--retrain-every-days", 2)  # With nothing new, it is not tried again.
+    assert "Retraining failed: no memory" in cli("status").out
+    assert night(19)["retrain"]["decision"] == "not_enough_labels"
+
+
 def test_prune_asks_first_and_keeps_the_figures(cli, trained, arrive):
     (trained / "verdicts").mkdir()
     labels = pl.concat([arrive(14), arrive(20)]).select("transaction_id", "is_fraud")
