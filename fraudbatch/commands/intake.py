@@ -63,14 +63,18 @@ class Opened:
         reading = read_options(options)
         formulas = applicable(table, options.get("derive", {}), schema.derives)
         remaps = Preview.of(table, formulas, reading).derives if formulas else ()
-        preparer = Preparer(schema, reading, remaps)
+        preparer = Preparer(schema, remaps)
         more = {name: preparer.binder.column(name, kind) for name, kind in extra if name}
         return cls(table, preparer, table.reader(preparer.binder.needs), more)
 
     def numbers(self) -> set[str]:
         """Name the file's columns that are read as numbers, and so hold nothing else."""
         needs = self.preparer.binder.needs.values()
-        return {self.table.find(need.column) or "" for need in needs if need.kind == "number"}
+        return {
+            self.table.find(need.column) or ""
+            for need in needs
+            if need.kind == "number" and not need.make
+        }
 
     def masks(self) -> Masks:
         """Decide where in this file's rows to hide card numbers."""

@@ -35,7 +35,7 @@ class TableScorer:
         self.version, self.threshold = model.version, model.spec.threshold
         self.features = model.spec.schema.names
         self._options, self._model = options, LoadedModel(model)
-        self._preparer = Preparer(model.spec.schema, read_options(options))
+        self._preparer = Preparer(model.spec.schema)
 
     def score(self, table: Any, *, reasons: int = 3) -> pl.DataFrame:
         """Give each row's fraud_id, fraud_probability, fraud_flagged and fraud_reasons, in order.
@@ -72,16 +72,20 @@ class TableScorer:
         found = {
             need.column: spelling.get(need.column) or spelling.get(fold(need.column))
             for need in binder.needs.values()
+            if not need.make
         }
         if missing := [name for name, own in found.items() if not own]:
             raise FraudbatchError(
                 f"The table lacks columns that {self.version} needs: {', '.join(missing)}. "
                 "Add or rename them."
             )
-        return pl.DataFrame(
-            convert(frame[found[need.column] or ""], need.kind, binder.options).alias(alias)
-            for alias, need in binder.needs.items()
-        )
+        values, options = pl.DataFrame(height=len(frame)), read_options(self._options)
+        for alias, need in binder.needs.items():
+            cells = need.make(values) if need.make else frame[found[need.column] or ""]
+            values.hstack(
+                [convert(cells.alias(need.column), need.kind, options).alias(alias)], in_place=True
+            )
+        return values
 
     def _history(self, values: pl.DataFrame) -> pl.DataFrame:
         history = self._model.spec.schema.history

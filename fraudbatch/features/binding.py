@@ -1,21 +1,19 @@
 """Tie the columns that a model names to those that one file has."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from fraudbatch.errors import FraudbatchError
 from fraudbatch.features import derive
 from fraudbatch.features.schema import Derive, maker
-from fraudbatch.files.kinds import Kind, Need, ReadOptions, convert, fold
+from fraudbatch.files.kinds import Kind, Need, ReadOptions, fold
 from fraudbatch.files.table import Table
 
 
 @dataclass(frozen=True)
-class Read:
-    """A column that the reader supplies."""
+class Column:
+    """One of the columns that the reader supplies."""
 
     alias: str
 
@@ -24,40 +22,20 @@ class Read:
 
 
 @dataclass(frozen=True)
-class Computed:
-    """A column made from others."""
-
-    name: str
+class _Formula:
     sql: str
-    parts: Mapping[str, "Read | Computed"]
-    kind: Kind
-    options: ReadOptions
+    parts: tuple[tuple[str, Column], ...]
 
     def __call__(self, values: pl.DataFrame) -> pl.Series:
-        parts = {name: part(values) for name, part in self.parts.items()}
-        result = derive.evaluate(self.sql, parts, len(values))
-        try:
-            return convert(result.alias(self.name), self.kind, self.options)
-        except FraudbatchError as error:
-            # Its row number would count from the chunk's start, not the file's.
-            cause = re.sub(r"^In column .*? is in row [\d,]+: ", "", str(error))
-            raise FraudbatchError(
-                f"The derive {self.name} = {self.sql} gives a value that cannot be used: {cause} "
-                "Correct the file, or have the SQL give NULL for such rows."
-            ) from None
-
-
-Column = Read | Computed
+        parts = {name: part(values) for name, part in self.parts}
+        return derive.evaluate(self.sql, parts, len(values))
 
 
 class Binder:
     """Collects what must be read from a file, as columns are asked for."""
 
-    def __init__(
-        self, derives: Sequence[Derive], options: ReadOptions, needs: dict[str, Need]
-    ) -> None:
+    def __init__(self, derives: Sequence[Derive], needs: dict[str, Need]) -> None:
         self.derives = derives
-        self.options = options
         self.needs = needs
 
     def column(self, name: str, kind: Kind, *, unscaled: bool = False) -> Column:
@@ -69,12 +47,16 @@ class Binder:
         if index is None:
             alias = f"{kind}:{fold(name)}"
             self.needs.setdefault(alias, Need(name, kind))
-            return Read(alias)
+            return Column(alias)
         made, earlier = derives[index], derives[:index]
         if derive.parse(made.sql).meta.is_column():  # A new name: read it as what is wanted.
             return self._bind(next(iter(made.reads)), kind, earlier)
-        parts = {root: self._bind(root, read, earlier) for root, read in made.reads.items()}
-        return Computed(made.name, made.sql, parts, kind, self.options)
+        parts = tuple((root, self._bind(root, read, earlier)) for root, read in made.reads.items())
+        need = Need(made.name, kind, _Formula(made.sql, parts))
+        known = (alias for alias, other in self.needs.items() if other == need)
+        alias = next(known, f"derived:{len(self.needs)}")
+        self.needs[alias] = need
+        return Column(alias)
 
 
 @dataclass(frozen=True)

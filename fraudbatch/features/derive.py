@@ -9,7 +9,7 @@ import polars as pl
 
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.features.schema import Derive
-from fraudbatch.files.kinds import Kind, Need, ReadOptions, convert, find_styles, fold
+from fraudbatch.files.kinds import Kind, ReadOptions, convert, fold, own_style
 from fraudbatch.files.kinds import parse as parse_cells
 from fraudbatch.files.masking import mask_text
 from fraudbatch.files.styles import Style
@@ -113,9 +113,8 @@ def define(
 
 def convert_sample(values: pl.Series, kind: Kind, options: ReadOptions) -> pl.Series:
     """Convert sampled values, to judge a column by. The reader deals with bad or doubtful ones."""
-    need = Need(values.name, kind)
     try:
-        style = find_styles([need], [{values.name: values}], options, points=True)[need]
+        style = own_style(values, kind, options)
     except FraudbatchError:
         style = Style(decimal=".", order="dmy")
     return parse_cells(values, kind, style)[0]

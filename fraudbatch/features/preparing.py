@@ -10,7 +10,7 @@ from fraudbatch.features import identity
 from fraudbatch.features.binding import Binder, Column
 from fraudbatch.features.encoding import plain_text
 from fraudbatch.features.schema import Derive, Schema
-from fraudbatch.files.kinds import Kind, ReadOptions
+from fraudbatch.files.kinds import Kind
 
 
 class Preparer:
@@ -22,9 +22,9 @@ class Preparer:
         remaps: Derives that bring this file to the form that the schema describes.
     """
 
-    def __init__(self, schema: Schema, options: ReadOptions, remaps: Sequence[Derive] = ()) -> None:
+    def __init__(self, schema: Schema, remaps: Sequence[Derive] = ()) -> None:
         self.schema = schema
-        self.binder = binder = Binder([*remaps, *schema.derives], options, {})
+        self.binder = binder = Binder([*remaps, *schema.derives], {})
         roles = schema.roles
 
         def role(name: str | None, kind: Kind) -> Column | None:
@@ -35,7 +35,7 @@ class Preparer:
         self._time = role(roles.time, "time")
         self._amount = role(roles.amount, "number")
         self._keys = {stored: binder.column(name, "id") for stored, name in roles.keys().items()}
-        before = Binder(remaps, options, binder.needs)
+        before = Binder(remaps, binder.needs)
         self._identity = [before.column(name, kind) for name, kind in schema.identity.items()]
         self._as_text = [kind == "id" for kind in schema.identity.values()]
 

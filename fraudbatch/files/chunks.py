@@ -10,7 +10,7 @@ import numpy.typing as npt
 import polars as pl
 
 from fraudbatch.errors import FraudbatchError
-from fraudbatch.files.kinds import Need, explain, parse
+from fraudbatch.files.kinds import Need, ReadOptions, explain, own_style, parse
 from fraudbatch.files.locations import Source
 from fraudbatch.files.styles import Style
 
@@ -121,6 +121,7 @@ class Reader:
     needs: Mapping[str, Need]
     styles: Mapping[Need, Style]
     partitions: Mapping[str, str]
+    options: ReadOptions
 
     def read(self, piece: Piece) -> Chunk:
         """Convert a piece, rejecting each row for the first fault found in it."""
@@ -128,8 +129,13 @@ class Reader:
             rows = piece.load(self._columns())
             cells = rows.cells | partition_cells(self.partitions, len(rows))
             values, faults = self._convert(rows, cells)
-            named = [values[need].rename(alias) for alias, need in self.needs.items()]
+            named = [values[n].rename(alias) for alias, n in self.needs.items() if not n.make]
             frame = pl.DataFrame(named) if named else pl.DataFrame(height=len(rows))
+            for alias, need in self.needs.items():
+                if need.make:
+                    made = need.make(frame).alias(need.column)
+                    style = own_style(made, need.kind, self.options)
+                    frame = frame.hstack([_parse_noting(need, made, style, faults).alias(alias)])
             if not faults:
                 return Chunk(frame, rows.broken, rows, None, self.partitions, self.source)
             bad = np.array(sorted(faults))
@@ -161,25 +167,32 @@ class Reader:
         values: dict[Need, pl.Series] = {}
         faults: dict[int, tuple[str, str]] = {}
 
-        def parse_noting(need: Need, series: pl.Series, at: Positions | None = None) -> pl.Series:
-            read, bad = parse(series, need.kind, self.styles[need])
-            if len(bad):
-                reasons = explain(series.gather(bad), need.kind, self.styles[need])
-                places = bad.to_list() if at is None else at[bad.to_numpy()].tolist()
-                for place, reason in zip(places, reasons, strict=True):
-                    faults.setdefault(place, (need.column, reason))
-            return read
-
         gaps = {name: cells[name].is_null().to_numpy() for name in rows.unsure}
         if gaps:
             again = np.flatnonzero(np.logical_or.reduce(list(gaps.values())))
             text = rows.raw(again)
-        for need in self.styles:
-            values[need] = parse_noting(need, cells[need.column])
+        for need, style in self.styles.items():
+            values[need] = _parse_noting(need, cells[need.column], style, faults)
             if need.column in gaps:
                 written = text[need.column]
                 odd = gaps[need.column][again] & written.is_not_null().to_numpy()
                 if odd.any():
-                    read = parse_noting(need, written.filter(odd), again[odd])
+                    read = _parse_noting(need, written.filter(odd), style, faults, again[odd])
                     values[need] = values[need].clone().scatter(again[odd], read)
         return values, faults
+
+
+def _parse_noting(
+    need: Need,
+    cells: pl.Series,
+    style: Style,
+    faults: dict[int, tuple[str, str]],
+    at: Positions | None = None,
+) -> pl.Series:
+    """Convert cells, which are the rows ``at``, and note the first fault of each row."""
+    read, bad = parse(cells, need.kind, style)
+    if len(bad):
+        places = bad.to_list() if at is None else at[bad.to_numpy()].tolist()
+        for place, reason in zip(places, explain(cells.gather(bad), need.kind, style), strict=True):
+            faults.setdefault(place, (need.column, reason))
+    return read

@@ -3,7 +3,7 @@
 import codecs
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,10 +35,15 @@ _FAULTS: dict[Kind, str] = {
 
 @dataclass(frozen=True)
 class Need:
-    """A column, and what its cells must be."""
+    """A column, and what its cells must be.
+
+    Attributes:
+        make: Computes its cells from the values needed before it, if the file does not hold it.
+    """
 
     column: str
     kind: Kind
+    make: Callable[[pl.DataFrame], pl.Series] | None = None
 
 
 @dataclass(frozen=True)
@@ -96,8 +101,7 @@ def convert(series: pl.Series, kind: Kind, options: ReadOptions) -> pl.Series:
     Raises:
         FraudbatchError: A value will not convert, or can be read in two ways.
     """
-    need = Need(series.name, kind)
-    style = find_styles([need], [{series.name: series}], options, points=True)[need]
+    style = own_style(series, kind, options)
     values, bad = parse(series, kind, style)
     if len(bad):
         reason = explain(series.gather(bad[:1]), kind, style)[0]
@@ -106,6 +110,12 @@ def convert(series: pl.Series, kind: Kind, options: ReadOptions) -> pl.Series:
             f"The first is in row {bad[0] + 1:,}: {reason}."
         )
     return values.rename(series.name)
+
+
+def own_style(series: pl.Series, kind: Kind, options: ReadOptions) -> Style:
+    """Settle how a column in memory is written, from its own cells."""
+    need = Need(series.name, kind)
+    return find_styles([need], [{series.name: series}], options, points=True)[need]
 
 
 def find_styles(

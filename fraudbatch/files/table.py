@@ -139,15 +139,19 @@ class Table:
         Raises:
             FraudbatchError: Columns are missing or ambiguous, or no row can be read.
         """
-        found = {need.column: self.find(need.column) for need in needs.values()}
+        found = {need.column: self.find(need.column) for need in needs.values() if not need.make}
         spelt = {name: own for name, own in found.items() if own}
         if len(spelt) < len(found):
             raise self._missing([name for name in found if name not in spelt], set(spelt.values()))
-        needs = {alias: Need(spelt[need.column], need.kind) for alias, need in needs.items()}
+        needs = {
+            alias: need if need.make else Need(spelt[need.column], need.kind)
+            for alias, need in needs.items()
+        }
+        held = [need for need in needs.values() if not need.make]
         with naming(self.source):
-            wanted, points = list(needs.values()), self._contents.points
-            styles = find_styles(wanted, self._cells(wanted), self._options, points=points)
-            reader = Reader(self.source, needs, styles, self._partitions)
+            points = self._contents.points
+            styles = find_styles(held, self._cells(held), self._options, points=points)
+            reader = Reader(self.source, needs, styles, self._partitions, self._options)
             self._check_readable(reader)
         return reader
 

@@ -93,7 +93,9 @@ def write_table(
                 # Python does the writing: Polars would report a closed pipe as any other fault.
                 text = io.BytesIO()
                 for_spreadsheets(frame, numbers).write_csv(text, include_header=index == 0)
-                file.write(text.getbuffer())
+                unwritten = text.getbuffer()
+                while unwritten:  # Unbuffered standard output may take only a part.
+                    unwritten = unwritten[file.write(unwritten) :]
                 file.flush()
 
 

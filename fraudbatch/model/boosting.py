@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from fraudbatch import threads
+from fraudbatch import logs, threads
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.model.examples import Examples
 from fraudbatch.model.recipe import Recipe, feature_types
@@ -96,12 +96,16 @@ def _boost(
 
     curve: list[Checkpoint] = []
     margins = []
-    with ThreadPoolExecutor(threads.budget()) as pool:
+    with (
+        ThreadPoolExecutor(threads.budget()) as pool,
+        logs.progress("Fitting", recipe.max_rounds, "trees") as grown,
+    ):
         while not _is_done(curve, recipe):
             list(pool.map(advance, boosters, lessons))
             scores = pool.map(lambda b, x: b.predict(x, output_margin=True), boosters[1:], exams)
             margins.append(np.concatenate(list(scores)))
             curve.append(_examine(boosters[0].num_boosted_rounds(), margins[-1], labels, weights))
+            grown(STEP)
 
     best = _choose_best(curve, recipe)
     booster, margin = boosters[0][: curve[best].round], margins[best]

@@ -184,8 +184,12 @@ def test_a_date_and_a_time_of_day_are_joined_by_the_flags_in_the_note(cli, dry_r
     flags = [*suggested(note), "--time", "timestamp", "--no-history"]
     span = cli("train", "rows.csv", *flags, "--json").json["origin"]["span"]
     assert span == [TIMES.min().isoformat(), TIMES.max().isoformat()]
-    pl.DataFrame({"Trans Date": "25/01/2024", "Time": "25:61", "amount": 1}).write_csv("bad.csv")
-    assert "'2024-01-25 25:61' is not a date" in cli("score", "bad.csv", status=1).error
+    night = {"Trans Date": "25/01/2024", "Time": ["10:15", "25:61", "10:20"], "amount": 1}
+    pl.DataFrame(night).write_csv("bad.csv")
+    (batch,) = cli("score", "bad.csv", "--json").json["batches"]
+    (rejected,) = pl.read_csv(batch["rejected_file"]).to_dicts()
+    assert (batch["scored"], rejected["line"]) == (2, 3)
+    assert "'2024-01-25 25:61' is not a date" in rejected["reason"]
 
 
 def test_flags_correct_the_roles_in_any_spelling(dry_run):

@@ -149,7 +149,7 @@ class _LabelTable:
             derives, preparer, id_ = list(preview.derives), None, ""
             named = "id" in options or table.find(c.ID)
             if schema and not named and all(map(preview.find, schema.file_columns())):
-                preparer = Preparer(schema, reading, preview.derives)
+                preparer = Preparer(schema, preview.derives)
                 derives += saved  # The model may have made its label column too.
                 made = applicable(table, {d.name: d.sql for d in derives}, ())
                 preview = Preview.of(table, made, reading)
@@ -161,7 +161,7 @@ class _LabelTable:
                 derives.append(
                     derive.define(_WHERE, where, preview.sample, preview.kinds, reading)[0]
                 )
-        binder = Binder(derives, reading, preparer.binder.needs if preparer else {})
+        binder = Binder(derives, preparer.binder.needs if preparer else {})
         return cls(
             ids=preparer or binder.column(id_, "id"),
             prefixed=bool(id_) and finding.is_prefixed(id_, batches),
