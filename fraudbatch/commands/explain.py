@@ -20,6 +20,7 @@ from fraudbatch.settings import resolve
 from fraudbatch.workspace.records import INPUTS, REJECTED, Batch, scan
 
 SHOWN_INPUTS = 10
+Status = Literal["scored", "training", "rejected", "never_seen"]
 
 
 class Contribution(msgspec.Struct):
@@ -99,7 +100,7 @@ class ExplainResult(msgspec.Struct, kw_only=True):
     """All that the workspace knows of one id."""
 
     id: str
-    status: Literal["scored", "training", "rejected", "never_seen"]
+    status: Status
     decisions: list[Decision]
     labels: list[GivenLabel]
     rejections: list[Rejection]
@@ -166,17 +167,17 @@ def explain(transaction: str | int, **given: Unpack[Common]) -> ExplainResult:
         rejections = [] if decisions else [r for batch in batches for r in _rejections(batch, text)]
     return ExplainResult(
         id=rows[0][1][c.ID] if rows else mask_text(text),
-        status="scored"
-        if first_scored
-        else "training"
-        if decisions
-        else "rejected"
-        if rejections
-        else "never_seen",
+        status=_status(decisions, rejections),
         decisions=decisions,
         labels=labels,
         rejections=rejections,
     )
+
+
+def _status(decisions: list[Decision], rejections: list[Rejection]) -> Status:
+    if decisions:
+        return "scored" if any(decision.model for decision in decisions) else "training"
+    return "rejected" if rejections else "never_seen"
 
 
 def _decision(session: Session, batch: Batch, row: dict[str, Any]) -> Decision:

@@ -133,6 +133,11 @@ def stage(
                 f"All {left_out:,} rows {why}, so there is nothing to learn from."
             )
         notes.append(f"{left_out:,} rows {why}, and are not learned from.")
+    if schema.history and not lessons.warms_up(schema):
+        notes.append(
+            f"The data is shorter than the {schema.history.warm_up.days} days that history "
+            "features look back, so they are not tested for drift. More days will score better."
+        )
     return TrainingData(schema, batch, feedback, lessons, fit_from, alarms, notes)
 
 

@@ -103,6 +103,13 @@ class Lessons:
 
         return schema, Corpus(chunks, self.rows, self.frauds, schema.names, schema.categorical)
 
+    def warms_up(self, schema: Schema) -> bool:
+        """Tell whether the latest rows have full history windows, as the nights to come will."""
+        span = self.span
+        if not schema.history or not span or not self.history_start:
+            return True
+        return span[1] >= self.history_start + schema.history.warm_up
+
     def ordinary_rows(self, schema: Schema) -> pl.DataFrame:
         """Sample the rows evenly, without the days on which history was still warming up."""
         lessons, span = self, self.span
@@ -139,13 +146,21 @@ def gains(schema: Schema, booster: bytes) -> dict[str, float]:
 
 
 def reference_of(
-    schema: Schema, booster: bytes, rows: pl.DataFrame, scores: pl.DataFrame, total: int
+    schema: Schema,
+    booster: bytes,
+    rows: pl.DataFrame,
+    scores: pl.DataFrame,
+    total: int,
+    *,
+    warm: bool = True,
 ) -> Reference:
+    """Describe ordinary rows. History that is not ``warm`` will grow, so it is never tested."""
     clocks = [f.name for f in schema.features if f.column == schema.roles.time]
     return build_reference(
         rows,
         columns=schema.names,
-        untested=clocks + (schema.history.clock_names if schema.history else []),
+        untested=clocks
+        + (schema.history.clock_names if schema.history and warm else schema.history_names),
         amount=schema.roles.amount,
         importance=gains(schema, booster),
         scores=scores,
@@ -219,7 +234,12 @@ def learn(
         }
     )
     reference = reference_of(
-        schema, fitted.booster, lessons.ordinary_rows(schema), scores, lessons.rows
+        schema,
+        fitted.booster,
+        lessons.ordinary_rows(schema),
+        scores,
+        lessons.rows,
+        warm=lessons.warms_up(schema),
     )
     spec = Spec(schema, policy, threshold, table, reference, origin, Probes.of(fitted.booster))
     return Trained(Model(spec, fitted.booster), fitted, lessons)

@@ -133,3 +133,11 @@ def test_a_training_lists_dates_do_not_replace_the_delay(cli, world, check, date
     days = "--since", "2024-01-01", "--as-of", "2024-06-01"
     cli("train", "rows.parquet", "--labels", "list.csv", "--all-fraud", *days, "--label-delay", 2)
     check()
+
+
+def test_history_that_is_still_filling_raises_no_drift_alarm(cli, world, score):
+    rows = world[1]
+    rows.filter(AGE < 10).write_csv("short.csv")
+    assert "not tested for drift" in cli("train", "short.csv").out
+    (batch,) = score(rows.filter(AGE >= 10))["batches"]
+    assert not batch["drift"]["columns"]
