@@ -141,5 +141,6 @@ def _refuse_leaking_date(preview: Preview, name: str, roles: Roles) -> None:
     if both >= max(5, 0.5 * int(frauds.sum()), 0.9 * int(filled.sum())) and not filled.all():
         raise FraudbatchError(
             f"{name!r} gives the label away: it is filled in only for frauds. If it says when the "
-            f"fraud became known, pass --label-time {name!r}; otherwise --ignore {name!r}."
+            f"fraud became known, pass --label-time {name!r}; otherwise --ignore {name!r}. "
+            "--feature overrides this check for numbers and text, but a raw time is never an input."
         )

@@ -68,7 +68,9 @@ def _boost(
     # XGBoost keeps one random generator per thread, which models that share a pool would mix up.
     params = {**recipe.params, "seed": seed, "seed_per_iteration": True, "nthread": nthread}
 
-    def matrix(rows: Examples, bins: xgb.DMatrix | None) -> xgb.DMatrix:
+    def matrix(
+        rows: Examples, bins: xgb.DMatrix | None, weight: NDArray[np.float64] | None = None
+    ) -> xgb.DMatrix:
         return xgb.QuantileDMatrix(
             np.ascontiguousarray(rows.matrix.T),
             rows.labels,
@@ -76,11 +78,12 @@ def _boost(
             enable_categorical=True,
             max_bin=int(params["max_bin"]),
             ref=bins,
+            weight=weight,
             nthread=threads.budget(),
         )
 
-    # Bins are cut before weights are set. Weighted, the tail where frauds live would be one bin.
-    everything = matrix(sample, None)
+    # Each class gets half of the bins. Otherwise the tail where frauds live would be one bin.
+    everything = matrix(sample, None, len(sample) / np.bincount(sample.labels)[sample.labels * 1])
     lessons = [everything, *(matrix(sample.take(~mask), everything) for mask in held_out)]
     for data, mask in zip(lessons, [np.zeros(len(sample), bool), *held_out], strict=True):
         data.set_weight(sample.counts[~mask])
