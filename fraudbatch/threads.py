@@ -33,5 +33,6 @@ def map_on(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> 
 
 def map_in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield ``work(item)`` in order, computed by the thread budget."""
-    with ThreadPoolExecutor(budget()) as pool:
+    # The extra thread fills the gaps in which others wait for the disk or for Polars' own pool.
+    with ThreadPoolExecutor(budget() + 1) as pool:
         yield from map_on(lambda item: pool.submit(work, item), items, ahead=budget() + 2)

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Job:
 
     def run(self) -> None:
         self.before()
+        for path in self.command:
+            _warm(path)
         os.sync()  # An earlier job's unwritten pages are not this one's cost.
         with tempfile.TemporaryFile() as output:
             started = time.perf_counter()
@@ -41,6 +44,15 @@ class Job:
                 sys.exit(f"{self.name} failed:\n{output.read().decode()[-3000:]}")
         unit = 1 if sys.platform == "darwin" else 1024
         self.peak_mb = max(self.peak_mb, usage.ru_maxrss * unit / 1e6)
+
+
+def _warm(argument: object) -> None:
+    """Bring an input into the page cache, so that no job pays for the disk and the next not."""
+    if isinstance(argument, Path) and argument.is_file():
+        with argument.open("rb", buffering=0) as file:
+            buffer = bytearray(2**20)
+            while file.readinto(buffer):
+                pass
 
 
 def race(title: str, ours: Job, *others: Job, runs: int, target: str = "") -> None:

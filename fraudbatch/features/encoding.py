@@ -42,8 +42,7 @@ class Encoder:
                 values = values.cast(self._codes[name], strict=False).to_physical()
             elif values.dtype == pl.Boolean:
                 values = values.cast(pl.Float32)
-            parts = values.get_chunks() if values.n_chunks() > 1 else [values]
-            np.concatenate([part.to_numpy() for part in parts], out=row, casting="unsafe")
+            row[:] = values.to_numpy()
             if self._missing is not None and name not in self._codes:
                 row[row == np.float32(self._missing)] = np.nan
         return matrix

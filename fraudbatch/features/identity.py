@@ -18,7 +18,7 @@ _NAN_BITS = 0x7FC00000
 
 def from_ids(ids: pl.Series) -> pl.Series:
     """Prefix ids, so that no spreadsheet takes them for numbers."""
-    return pl.select((FROM_ID + pl.lit(ids).cast(pl.String)).alias(columns.ID)).to_series()
+    return pl.select((pl.format(FROM_ID + "{}", pl.lit(ids))).alias(columns.ID)).to_series()
 
 
 def from_rows(values: Sequence[pl.Series]) -> pl.Series:

@@ -63,15 +63,15 @@ class Preparer:
 
     def facts(self, values: pl.DataFrame) -> list[pl.Series]:
         """Give the time and the amount, null throughout where no column has the role."""
-        time = self._time(values) if self._time else _nulls(pl.Datetime("us"), values)
-        amount = self._amount(values) if self._amount else _nulls(pl.Float64(), values)
+        time = self._time(values) if self._time else nulls(pl.Datetime("us"), len(values))
+        amount = self._amount(values) if self._amount else nulls(pl.Float64(), len(values))
         return [
             time.alias(columns.TIME),
-            amount.cast(pl.Float64).fill_nan(None).alias(columns.AMOUNT),
+            pl.Series(columns.AMOUNT, amount.cast(pl.Float64).to_numpy(), nan_to_null=True),
         ]
 
     def keys(self, values: pl.DataFrame, secret: str) -> list[pl.Series]:
-        hashes = {columns.CARD: _nulls(pl.UInt64(), values)}
+        hashes = {columns.CARD: nulls(pl.UInt64(), len(values))}
         for stored, column in self._keys.items():
             hashes[stored] = identity.keyed_hashes(column(values).cast(pl.String), secret)
         return [series.alias(stored) for stored, series in hashes.items()]
@@ -81,5 +81,7 @@ class Preparer:
         return pl.DataFrame([self.ids(values), *self.facts(values), *self.keys(values, secret)])
 
 
-def _nulls(dtype: pl.DataType, like: pl.DataFrame) -> pl.Series:
-    return pl.Series(dtype=dtype).clear(len(like))
+
+def nulls(dtype: pl.DataType, rows: int, name: str = "") -> pl.Series:
+    """Make a null column without a query, which would queue behind other threads' reading."""
+    return pl.Series(name, [None], dtype).new_from_index(0, rows)

@@ -7,7 +7,7 @@ ROW_LINES = 1_000
 WORKBOOK_BYTES = 1 << 30  # Unpacked. A workbook is read whole.
 
 # Pieces: large enough to hide the cost of each call, small enough to hold several at once.
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 24 << 20
 CHUNK_CELLS = 4_000_000
 CHUNK_ROWS = 262_144
 

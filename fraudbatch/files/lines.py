@@ -12,7 +12,7 @@ import numpy.typing as npt
 Bits: TypeAlias = npt.NDArray[np.uint64]
 Numbers: TypeAlias = npt.NDArray[np.int64]
 
-_STRIDE = 1 << 18  # Small enough to stay in the cache while each mark is looked for.
+_STRIDE = 1 << 20  # Small enough to stay in the cache, large enough to seldom need the GIL.
 _ONE = np.uint64(1)
 
 
@@ -81,7 +81,10 @@ def _find(data: bytes, marks: bytes) -> list[Bits]:
 
 def _positions(bits: Bits) -> Numbers:
     words = np.flatnonzero(bits != 0)
-    within = np.flatnonzero(np.unpackbits(bits[words].view(np.uint8), bitorder="little").view(bool))
+    marked = bits[words]
+    if not (marked & (marked - _ONE)).any():  # Lines longer than a word have one mark in each.
+        return words * 64 + np.bitwise_count(marked - _ONE)
+    within = np.flatnonzero(np.unpackbits(marked.view(np.uint8), bitorder="little").view(bool))
     positions: Numbers = words[within >> 6] * 64 + (within & 63)
     return positions
 

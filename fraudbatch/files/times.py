@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import datetime
 from typing import cast
 
+import numpy as np
 import polars as pl
 
 from fraudbatch.files.words import apply
@@ -79,6 +80,10 @@ def from_numbers(numbers: pl.Series, unit: str, zone: str | None) -> pl.Series:
     if low is None or not least <= low <= high < limit:
         size = _CELL.cast(pl.Float64).abs()
         micros = pl.when(size.is_between(least, limit, closed="left")).then(micros)
+    elif step and not numbers.has_nulls() and numbers.dtype in (pl.Int64, pl.Float64):
+        # The usual column, without the cost of a query.
+        counts = numbers.to_numpy() * step
+        return pl.Series(counts.round().astype(np.int64, copy=False)).cast(TIME)
     return apply(numbers, micros.cast(TIME))
 
 

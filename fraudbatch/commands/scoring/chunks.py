@@ -12,7 +12,7 @@ from fraudbatch import columns as c
 from fraudbatch.commands.intake import span
 from fraudbatch.features.encoding import Encoder
 from fraudbatch.features.history import Features
-from fraudbatch.features.preparing import Preparer
+from fraudbatch.features.preparing import Preparer, nulls
 from fraudbatch.files.masking import Masks
 from fraudbatch.files.table import Chunk, Piece, Reader
 from fraudbatch.metrics import drift
@@ -72,7 +72,7 @@ class LoadedModel:
     ) -> pl.Series:
         """Give the reasons for some rows of a chunk."""
         if not count or not len(rows):
-            return pl.Series(c.REASONS, dtype=pl.String).clear(len(rows))
+            return nulls(pl.String(), len(rows), c.REASONS)
         picked = matrix.take(rows, axis=1)
         texts = {
             n: s.gather(rows)
@@ -163,7 +163,7 @@ class ChunkScorer:
         assert ids is not None
         ours = [
             ids,
-            pl.Series(c.VERDICT, dtype=pl.String).clear(len(ids)),
+            nulls(pl.String(), len(ids), c.VERDICT),
             pl.Series(c.PROBABILITY, scores),
             reasons,
             pl.Series(c.MODEL, [self.model.version]).new_from_index(0, len(ids)),
