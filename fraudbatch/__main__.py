@@ -12,6 +12,8 @@ def program() -> None:
     # Polars reads ahead in proportion to its threads, which would break the memory ceilings.
     os.environ.setdefault("POLARS_ROW_GROUP_PREFETCH_SIZE", "4")
     os.environ.setdefault("POLARS_MAX_CONCURRENT_SCANS", "2")
+    # One pool of memory for Polars' threads, which hand their chunks to each other.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,muzzy_decay_ms:0")
     gc.set_threshold(50_000)  # Importing makes many objects and frees none.
     try:
         main(prog_name="fraudbatch")

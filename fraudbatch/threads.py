@@ -16,6 +16,11 @@ def budget() -> int:
     return pl.thread_pool_size()
 
 
+# Past eight workers the GIL is the limit, and Polars spreads each read over the other cores. The
+# extra one fills the gaps in which the rest wait for the disk or for Polars' own pool.
+WORKERS = min(budget(), 8) + 1
+
+
 def map_on(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> Iterator[R]:
     """Yield each item's result in order, with at most ``ahead`` begun and not yet yielded."""
     pending: deque[Future[R]] = deque()
@@ -31,8 +36,9 @@ def map_on(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> 
             future.cancel()
 
 
-def map_in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def map_in_threads(
+    work: Callable[[T], R], items: Iterable[T], workers: int = WORKERS
+) -> Iterator[R]:
     """Yield ``work(item)`` in order, computed by the thread budget."""
-    # The extra thread fills the gaps in which others wait for the disk or for Polars' own pool.
-    with ThreadPoolExecutor(budget() + 1) as pool:
-        yield from map_on(lambda item: pool.submit(work, item), items, ahead=budget() + 2)
+    with ThreadPoolExecutor(workers) as pool:
+        yield from map_on(lambda item: pool.submit(work, item), items, workers)

@@ -40,6 +40,11 @@ def block(shape: str, start: int, rows: int, total: int, seed: int) -> pl.DataFr
         for name, count in CATEGORIES.items():
             codes = (rng.zipf(1.3, rows) + fraud * (rng.random(rows) < 0.5) * 3) % count
             frame = frame.with_columns((f"{name} " + pl.Series(codes).cast(pl.String)).alias(name))
+    if shape == "memos":
+        frame = frame.with_columns(
+            id=pl.format("4f1c2a90-77d3-4b6e-a5c8-00{}", "id"),
+            memo=pl.format("Card payment at the till, our reference {}", "id"),
+        )
     if shape == "quoted":
         frame = frame.with_columns(memo=pl.format('Order {}, 27" screen\nleave at door', "id"))
     return frame.drop("id" if shape == "anonymous" else []).with_columns(

@@ -39,19 +39,20 @@ def headline(bench: Bench) -> None:
 def memory(bench: Bench) -> None:
     """Peak memory at one size and at ten times that."""
     workspace = bench.with_booster(HEADLINE)
-    for title, rows, ending, flags in (
-        ("Parquet", 1_000_000, ".parquet", ()),
-        ("CSV", 400_000, ".csv", ()),
-        ("one row group", 1_000_000, "-onegroup.parquet", ()),
-        ("every row flagged", 1_000_000, ".parquet", ("--threshold", "0")),
-        ("every row flagged, CSV", 400_000, ".csv", ("--threshold", "0")),
+    for title, shape, rows, ending, flags in (
+        ("Parquet", "card", 1_000_000, ".parquet", ()),
+        ("CSV", "card", 400_000, ".csv", ()),
+        ("long text ids and memos", "memos", 1_000_000, ".parquet", ()),
+        ("one row group", "card", 1_000_000, "-onegroup.parquet", ()),
+        ("every row flagged", "card", 1_000_000, ".parquet", ("--threshold", "0")),
+        ("every row flagged, CSV", "card", 400_000, ".csv", ("--threshold", "0")),
     ):
         if bench.wants(title):
             jobs = (
                 bench.ours(
                     workspace,
                     "score",
-                    bench.table("card", count, ending),
+                    bench.table(shape, count, ending),
                     *flags,
                     name=f"{bench.rows(count):,} rows",
                 )

@@ -68,12 +68,12 @@ class Opened:
         return cls(table, preparer, table.reader(preparer.binder.needs), more)
 
     def numbers(self) -> set[str]:
-        """Name the file's columns that are read as numbers, and so hold nothing else."""
+        """Name the file's columns that are read as numbers or times, and so hold nothing else."""
         needs = self.preparer.binder.needs.values()
         return {
             self.table.find(need.column) or ""
             for need in needs
-            if need.kind == "number" and not need.make
+            if need.kind in ("number", "time") and not need.make
         }
 
     def masks(self) -> Masks:

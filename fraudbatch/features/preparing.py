@@ -48,11 +48,13 @@ class Preparer:
 
     def ids(self, values: pl.DataFrame, rows: np.ndarray | None = None) -> pl.Series:
         """Name all rows, or some, by their id or, where they have none, by their values."""
+        ids = None
+        if self._id:
+            ids = identity.from_ids(self._id(values) if rows is None else self._id(values)[rows])
+            if not ids.has_nulls():
+                return ids
         if rows is not None:
             values = values[rows]
-        ids = identity.from_ids(self._id(values)) if self._id else None
-        if ids is not None and not ids.has_nulls():
-            return ids
         hashes = identity.from_rows(
             [
                 column(values).cast(pl.String) if as_text else column(values)
@@ -79,7 +81,6 @@ class Preparer:
     def rows(self, values: pl.DataFrame, secret: str) -> pl.DataFrame:
         """Give all that is stored of each row besides its inputs and its score."""
         return pl.DataFrame([self.ids(values), *self.facts(values), *self.keys(values, secret)])
-
 
 
 def nulls(dtype: pl.DataType, rows: int, name: str = "") -> pl.Series:

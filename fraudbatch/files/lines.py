@@ -9,8 +9,11 @@ from typing import TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from fraudbatch.files import limits
+
 Bits: TypeAlias = npt.NDArray[np.uint64]
 Numbers: TypeAlias = npt.NDArray[np.int64]
+Flags: TypeAlias = npt.NDArray[np.bool_]
 
 _STRIDE = 1 << 20  # Small enough to stay in the cache, large enough to seldom need the GIL.
 _ONE = np.uint64(1)
@@ -23,14 +26,16 @@ class Lines:
     Attributes:
         starts: The offset of each line.
         ends: The offset just past each line feed.
+        numbers: How many line feeds come before each.
         cells: How many cells each line has, if it is not tangled.
         tangled: The line has a quote that does not neatly open or close a cell.
     """
 
     starts: Numbers
     ends: Numbers
+    numbers: Numbers
     cells: Numbers
-    tangled: npt.NDArray[np.bool_]
+    tangled: Flags
 
 
 def count_lines(data: bytes) -> int:
@@ -41,31 +46,67 @@ def count_lines(data: bytes) -> int:
     )
 
 
-def measure(data: bytes, separator: str) -> Lines:
-    """Measure a block that is empty or ends with a line feed."""
+def measure(data: bytes, separator: str, width: int = 0) -> Lines:
+    """Measure a block that is empty or ends with a line feed.
+
+    Args:
+        width: The cells in a row. With it, the lines of a row that plainly goes on inside quotes
+            count as one line, up to the first place where quotes are in any doubt.
+    """
     marks = b"\n" + separator.encode()
     if quoted := b'"' in data:
         marks += b'"\r' if b"\r" in data else b'"'
     feeds, separators, *others = _find(data, marks)
     last = _positions(feeds)
-    tangled = np.zeros(len(last), bool)
+    numbers, tangled = np.arange(len(last)), np.zeros(len(last), bool)
     if quoted:
         quotes, *returns = others
-        tangled = _per_line(quotes, last) % 2 == 1
-        # An odd quote is closed at the end of its line, so that it spoils no other.
-        toggles = quotes.copy()
-        np.bitwise_xor.at(toggles, last[tangled] >> 6, _bit(last[tangled]))
-        inside = _running_parity(toggles)
         edges = feeds | separators | quotes
         after_edge = _later(edges)
         after_edge[0] |= _ONE
         before_edge = _earlier(edges | (returns[0] & _earlier(feeds)) if returns else edges)
-        astray = quotes & ((inside & ~after_edge) | (~inside & ~before_edge))
+
+        def within(toggles: Bits) -> tuple[Bits, Bits]:
+            """Give the bytes inside quotes, and the quotes that neither open nor close a cell."""
+            inside = _running_parity(toggles)
+            return inside, quotes & ((inside & ~after_edge) | (~inside & ~before_edge))
+
+        tangled = _per_line(quotes, last) % 2 == 1
+        if width and tangled.any():
+            closing = _row_ends(last, tangled, separators, *within(quotes.copy()), width)
+            numbers = np.flatnonzero(np.append(True, closing[:-1]))
+            last = last[closing]
+            tangled = _per_line(quotes, last) % 2 == 1
+        # An odd quote is closed at the end of its line, so that it spoils no other.
+        toggles = quotes.copy()
+        np.bitwise_xor.at(toggles, last[tangled] >> 6, _bit(last[tangled]))
+        inside, astray = within(toggles)
         if astray.any():
             tangled |= _per_line(astray, last) > 0
         separators &= ~inside
     ends = last + 1
-    return Lines(np.append(0, ends)[:-1], ends, _per_line(separators, last) + 1, tangled)
+    return Lines(np.append(0, ends)[:-1], ends, numbers, _per_line(separators, last) + 1, tangled)
+
+
+def _row_ends(
+    last: Numbers, odd: Flags, separators: Bits, inside: Bits, astray: Bits, width: int
+) -> Flags:
+    """Mark the line feeds that end a row. From the first doubtful row on, all are marked."""
+    closing: Flags = ~np.logical_xor.accumulate(odd)
+    finals = np.flatnonzero(closing)
+    firsts, ends = np.append(0, finals + 1)[:-1], last[finals]
+    # Two lines that could each be a row may be rows that stray quotes have swallowed.
+    row_like = np.cumsum(_per_line(separators, last) >= width - 1)[finals]
+    plain = (
+        (_per_line(separators & ~inside, ends) == width - 1)
+        & (np.diff(row_like, prepend=0) < 2)
+        & (finals - firsts < limits.ROW_LINES)
+        & (np.diff(ends, prepend=-1) <= limits.ROW_BYTES)
+    )
+    doubtful = (_per_line(astray, ends) > 0) | ((finals > firsts) & ~plain)
+    after = firsts[doubtful.argmax()] if doubtful.any() else finals.max(initial=-1) + 1
+    closing[after:] = True
+    return closing
 
 
 def _find(data: bytes, marks: bytes) -> list[Bits]:
@@ -83,7 +124,7 @@ def _positions(bits: Bits) -> Numbers:
     words = np.flatnonzero(bits != 0)
     marked = bits[words]
     if not (marked & (marked - _ONE)).any():  # Lines longer than a word have one mark in each.
-        return words * 64 + np.bitwise_count(marked - _ONE)
+        return np.asarray(words * 64 + np.bitwise_count(marked - _ONE))
     within = np.flatnonzero(np.unpackbits(marked.view(np.uint8), bitorder="little").view(bool))
     positions: Numbers = words[within >> 6] * 64 + (within & 63)
     return positions

@@ -20,6 +20,10 @@ from fraudbatch.files.styles import Style
 
 _TEXT = {pa.string().id, pa.large_string().id}
 _PLAIN = {pa.float64().id, pa.float32().id, pa.int64().id, pa.int32().id}
+_CELLS_IN_TEXT = 6  # Text and the like take several times a number's room on the way to a score.
+_THREADED_ROWS = (
+    32_768  # With fewer in a batch, handing columns to threads costs more than it saves.
+)
 
 
 @contextmanager
@@ -33,7 +37,7 @@ def opened(source: Source, metadata: Any = None, *, streamed: bool = False) -> I
                 metadata=metadata,
                 # Without these two, a huge row group is held whole.
                 pre_buffer=not (streamed or source.is_local),
-                buffer_size=1 << 16 if streamed else 0,
+                buffer_size=1 << 16 if streamed or source.is_local else 0,
                 coerce_int96_timestamp_unit="us",
                 page_checksum_verification=True,
             )
@@ -134,7 +138,8 @@ class Parquet:
         self.rows_estimate = sum(self._sizes)
         # Encoded sizes understate repeated values, and cell counts understate long text.
         encoded = sum(group.total_byte_size for group in groups) // max(1, self.rows_estimate)
-        cells = max(1, self._metadata.num_columns, encoded // 8)
+        texts = sum(kind.id not in _PLAIN for kind in self._schema.types)
+        cells = max(1, self._metadata.num_columns + _CELLS_IN_TEXT * texts, encoded // 8)
         self._chunk_rows = max(1, min(limits.CHUNK_ROWS, limits.CHUNK_CELLS // cells))
 
     def pieces(self) -> Iterator[Piece]:
@@ -148,7 +153,7 @@ class Parquet:
             stop, rows = first + 1, self._sizes[first]
             while stop < len(self._sizes) and rows + self._sizes[stop] <= self._chunk_rows:
                 stop, rows = stop + 1, rows + self._sizes[stop]
-            if rows > 1.5 * self._chunk_rows:
+            if rows > self._chunk_rows:
                 yield from self._streamed([first], row, self._chunk_rows)
             else:
                 numbers = range(row, row + rows)
@@ -174,7 +179,7 @@ class Parquet:
             yield Frame(to_polars(empty, self.columns), range(row, row))
             return
         with opened(self._source, self._metadata, streamed=True) as file:
-            threaded = size > limits.GLANCE_ROWS and threads.budget() > 1
+            threaded = size >= _THREADED_ROWS and threads.budget() > 1
             for batch in file.iter_batches(size, groups, use_threads=threaded):
                 yield Frame(to_polars(batch, self.columns), range(row, row + len(batch)))
                 row += len(batch)

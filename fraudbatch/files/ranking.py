@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from fraudbatch.files.memory import detached
 from fraudbatch.files.writing import as_text
 
 RUN_BYTES = 24 * 2**20
@@ -45,10 +46,13 @@ class Ranking:
             bits = np.where(values > 0, values, np.float32(0)).view(np.uint32)
             key |= (~bits).astype(np.uint64) << _ARRIVAL_BITS
         self._rows += len(frame)
-        self._held.append(frame.hstack([pl.Series(_KEY, key)]))
-        self._held_bytes += frame.estimated_size() + 16 * frame.width * len(frame)
-        if self._held_bytes >= RUN_BYTES:
-            self._spill()
+        row_bytes = frame.estimated_size() / len(frame) + 8 * frame.width
+        keyed = frame.hstack([pl.Series(_KEY, key)])
+        for rows in keyed.iter_slices(int(RUN_BYTES / 4 / row_bytes) + 1):
+            self._held.append(detached(rows))
+            self._held_bytes += row_bytes * len(rows)
+            if self._held_bytes >= RUN_BYTES:
+                self._spill()
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """Yield all the rows in order, in at least one frame."""

@@ -128,14 +128,14 @@ def whole_rows(data: bytes, dialect: Dialect) -> int:
     near = data.rfind(b"\n", 0, max(0, len(data) - limits.ROW_BYTES)) + 1
     if data.find(b'"', near) < 0 or not measure(data[near:], dialect.separator).tangled.any():
         return len(data)
-    lines = measure(data, dialect.separator)
+    lines = measure(data, dialect.separator, len(dialect.columns))
     rows = _rows(data, lines, np.flatnonzero(lines.tangled), dialect)
     return next((int(lines.starts[row.first]) for row in rows if row.unfinished), len(data))
 
 
 def sort_lines(data: bytes, dialect: Dialect) -> Records:
     """Sort a block of whole rows that is empty or ends with a line feed."""
-    lines = measure(data, dialect.separator)
+    lines = measure(data, dialect.separator, len(dialect.columns))
     sizes = lines.ends - lines.starts
     kept = np.ones(len(sizes), bool)
     parts: list[bytes | memoryview] = []
@@ -148,21 +148,19 @@ def sort_lines(data: bytes, dialect: Dialect) -> Records:
         kept[row.first : row.stop] = False
         rewritten = b""
         if reason := _fault(row, text, dialect):
-            broken.append((row.first, reason, text[:_SHOWN_BYTES]))
+            broken.append((int(lines.numbers[row.first]), reason, text[:_SHOWN_BYTES]))
         elif row.cells and not _is_blank(row.cells):
             kept[row.first] = True
             if not lines.tangled[row.first] and not text.startswith(_BOM) and _is_utf8(text):
                 continue
-            originals[row.first] = text
+            originals[int(lines.numbers[row.first])] = text
             rewritten = _rewrite(row.cells, text, dialect)
             sizes[row.first] = len(rewritten)
         parts += [view[done:start], rewritten]
         done = end
     if parts:
         data = b"".join([*parts, view[done:]])
-    return Records(
-        data, np.append(0, sizes[kept].cumsum()), np.flatnonzero(kept), originals, broken
-    )
+    return Records(data, np.append(0, sizes[kept].cumsum()), lines.numbers[kept], originals, broken)
 
 
 def _suspects(data: bytes, lines: Lines, dialect: Dialect) -> Numbers:

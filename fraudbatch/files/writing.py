@@ -6,8 +6,9 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -40,16 +41,16 @@ def sync(path: Path) -> None:
 def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     """Open a file that takes the place of ``path`` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    draft = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
-        partial.touch(0o600 if private else 0o666)
-        with partial.open("wb") as file:
+        draft.touch(0o600 if private else 0o666)
+        with draft.open("wb") as file:
             yield file
-        sync(partial)
-        partial.replace(path)
+        sync(draft)
+        draft.replace(path)
         sync(path.parent)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -90,13 +91,26 @@ def write_table(
             _write_parquet(iter(frames), file)
         else:
             for index, frame in enumerate(frames):
-                # Python does the writing: Polars would report a closed pipe as any other fault.
-                text = io.BytesIO()
-                for_spreadsheets(frame, numbers).write_csv(text, include_header=index == 0)
-                unwritten = text.getbuffer()
-                while unwritten:  # Unbuffered standard output may take only a part.
-                    unwritten = unwritten[file.write(unwritten) :]
-                file.flush()
+                write = partial(
+                    for_spreadsheets(frame, numbers).write_csv, include_header=index == 0
+                )
+                (_to_pipe if destination == STREAM else _to_file)(write, file)
+
+
+def _to_pipe(write: Callable[[BinaryIO], object], pipe: BinaryIO) -> None:
+    # Python does the writing: Polars would report a closed pipe as any other fault.
+    write(text := io.BytesIO())
+    unwritten = text.getbuffer()
+    while unwritten:  # Unbuffered standard output may take only a part.
+        unwritten = unwritten[pipe.write(unwritten) :]
+    pipe.flush()
+
+
+def _to_file(write: Callable[[BinaryIO], object], file: BinaryIO) -> None:
+    write(file)
+    if sys.platform == "linux":
+        # This sets the disk to work now, so that little is left to wait for at the end.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @contextmanager
@@ -126,7 +140,9 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
     schema = first.clear().to_arrow().schema
     with ParquetWriter(file, schema, use_dictionary=False) as writer:
         for group in chain([first, second], groups):
-            writer.write_table(group.to_arrow())
+            rows = int(len(group) * _ROW_GROUP_BYTES / max(group.estimated_size(), 1)) + 1
+            for part in group.iter_slices(rows):
+                writer.write_table(part.to_arrow())
 
 
 def _gathered(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -22,6 +22,7 @@ from fraudbatch.workspace.records import INPUTS, ROWS, write_part
 
 # Kept beside a batch's flagged rows for the review file, and never shown.
 HIDDEN = (c.ROW, c.TIME, c.AMOUNT)
+_EXPLAINED_AT_ONCE = 8192  # Wording takes about a kilobyte for each row in hand.
 
 
 class Task(NamedTuple):
@@ -73,6 +74,9 @@ class LoadedModel:
         """Give the reasons for some rows of a chunk."""
         if not count or not len(rows):
             return nulls(pl.String(), len(rows), c.REASONS)
+        if len(rows) > _EXPLAINED_AT_ONCE:
+            parts = np.array_split(rows, len(rows) // _EXPLAINED_AT_ONCE + 1)
+            return pl.concat(self.reasons(inputs, matrix, part, count) for part in parts)
         picked = matrix.take(rows, axis=1)
         texts = {
             n: s.gather(rows)
@@ -158,7 +162,7 @@ class ChunkScorer:
             raw = chunk.raw()
             reasons = reasons.clear(len(flags)).scatter(flagged, reasons)
         else:
-            raw, scores = chunk.raw(flagged), scores[flagged]
+            raw, scores = chunk.raw(None if flags.all() else flagged), scores[flagged]
             ids = self.preparer.ids(chunk.values, flagged) if ids is None else ids.gather(flagged)
         assert ids is not None
         ours = [

@@ -14,13 +14,15 @@ from fraudbatch.files.writing import write_table
 from fraudbatch.workspace.records import Batch, scan
 from fraudbatch.workspace.store import now
 
+_READ_ROWS = 25_000
+
 
 def stored_flagged(batch: Batch) -> Iterator[pl.DataFrame]:
     """Read a batch's flagged rows back in their order, in at least one frame."""
     rows = scan([batch.flagged_path])
     yield rows.head(0).collect()
-    for offset in range(0, batch.manifest.flagged, 50_000):
-        yield rows.slice(offset, 50_000).collect()
+    for offset in range(0, batch.manifest.flagged, _READ_ROWS):
+        yield rows.slice(offset, _READ_ROWS).collect()
 
 
 class Delivery:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby
 from pathlib import Path
 
@@ -29,7 +29,7 @@ from fraudbatch.files.writing import PARQUET_SUFFIXES
 from fraudbatch.metrics import drift
 from fraudbatch.model.bundle import Model
 from fraudbatch.options import ScoreOptions
-from fraudbatch.threads import map_in_threads
+from fraudbatch.threads import WORKERS, map_in_threads
 from fraudbatch.workspace.records import Batch
 
 # So many Parquet files this small, in a row, are read as one table when nothing is stored.
@@ -124,7 +124,9 @@ class Scoring:
             from fraudbatch.commands.scoring.cluster import connected
 
             return self._session.cleanup.enter_context(connected(address, self._session.scratch))
-        return map_in_threads
+        # A chunk whose rows all go out takes half as much memory again.
+        heavy = self._every_row or self._model.spec.scores.flag_rate(self._threshold) > 0.3
+        return partial(map_in_threads, workers=max(2, WORKERS * 2 // 3) if heavy else WORKERS)
 
     def _open(self, item: _Input) -> Opened:
         return Opened.of(item.source, self._model.spec.schema, self._options)

@@ -15,6 +15,7 @@ from fraudbatch.clock import show_day
 from fraudbatch.commands.session import Session
 from fraudbatch.features.encoding import Encoder, with_categories
 from fraudbatch.features.schema import Schema
+from fraudbatch.files.memory import detached
 from fraudbatch.files.writing import write_bytes, write_json
 from fraudbatch.metrics.drift import Reference, build_reference
 from fraudbatch.model.bundle import CARD_JSON, CARD_PAGE, Learned, Model, Origin, Probes, Spec
@@ -131,7 +132,7 @@ def reference_rows(schema: Schema) -> int:
 def thinned(frame: pl.DataFrame, share: float) -> pl.DataFrame:
     if share >= 1:
         return frame
-    return frame.filter(np.random.default_rng(len(frame)).random(len(frame)) < share)
+    return detached(frame.filter(np.random.default_rng(len(frame)).random(len(frame)) < share))
 
 
 def policy_of(options: PolicyOptions, default: Policy) -> Policy:

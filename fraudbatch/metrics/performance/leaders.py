@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from fraudbatch.columns import CARD, FLAGGED, ID, IN_SAMPLE, MODEL, PROBABILITY
+from fraudbatch.files.memory import detached
 from fraudbatch.metrics.performance import tally
 from fraudbatch.metrics.performance.intervals import estimate
 from fraudbatch.metrics.performance.results import Metric, Overflow, TopK
@@ -35,7 +36,7 @@ class Leaders:
         cards = _by_card(chunk.drop_nulls(CARD), KEYS)
         head = _best(rows, KEYS, max(top_k, daily_limit or 0), ID)
         return cls(
-            detach(head.filter(pl.col(FLAGGED) | (pl.int_range(pl.len()).over(KEYS) < top_k))),
+            detached(head.filter(pl.col(FLAGGED) | (pl.int_range(pl.len()).over(KEYS) < top_k))),
             # A card can rank high in one batch and have its fraud in another.
             pl.concat([_best(cards, KEYS, top_k, CARD), cards.filter(FRAUD)]),
         )
@@ -100,11 +101,6 @@ class Daily:
         caught = sum(rows.count(flagged & having(tally.FRAUD)) for rows in days.values())
         reached = sum(self.reached.get(day, 0) for day in days)
         return Overflow(self.limit, sum(beyond), len(beyond), caught - reached)
-
-
-def detach(rows: pl.DataFrame) -> pl.DataFrame:
-    """Copy the ids of a few rows. Otherwise they keep all their chunk's ids in memory."""
-    return rows.with_columns(pl.Series(ID, rows[ID].to_list(), pl.String))
 
 
 def _by_card(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

@@ -9,10 +9,11 @@ from msgspec import structs
 
 from fraudbatch import columns as c
 from fraudbatch.clock import EPOCH
+from fraudbatch.files.memory import detached
 from fraudbatch.metrics.performance import periods, tally
 from fraudbatch.metrics.performance.alarms import recent
 from fraudbatch.metrics.performance.figures import assess
-from fraudbatch.metrics.performance.leaders import DAY, FRAUD, KEYS, KNOWN, Daily, Leaders, detach
+from fraudbatch.metrics.performance.leaders import DAY, FRAUD, KEYS, KNOWN, Daily, Leaders
 from fraudbatch.metrics.performance.results import Case, Measured, Metric, Performance, Period
 from fraudbatch.metrics.performance.tally import Tally
 
@@ -52,7 +53,7 @@ def measure(
         for key, part in numbers.partition_by(KEYS, as_dict=True, include_key=False).items():
             parts[Key(*key)].append(Tally.of(*(column.to_numpy() for column in part)))
         heads.append(Leaders.of(rows, top_k, daily_limit))
-        mistakes.append(detach(_worst(rows, [c.IN_SAMPLE, c.MODEL])))
+        mistakes.append(detached(_worst(rows, [c.IN_SAMPLE, c.MODEL])))
     if not parts:
         return Measured(assess(Tally(), None), None, {}, "day", [], {})
 
