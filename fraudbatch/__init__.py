@@ -11,7 +11,7 @@ from fraudbatch.errors import FraudbatchError, IncompleteError, UsageError
 
 if TYPE_CHECKING:
     from fraudbatch.commands.compare import compare
-    from fraudbatch.commands.demo import demo, simulate
+    from fraudbatch.commands.demo import demo
     from fraudbatch.commands.explain import explain
     from fraudbatch.commands.feedback import feedback
     from fraudbatch.commands.importing import import_model
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fraudbatch.commands.report import report
     from fraudbatch.commands.retrain import retrain
     from fraudbatch.commands.score import score
+    from fraudbatch.commands.simulate import simulate
     from fraudbatch.commands.status import status
     from fraudbatch.commands.train import train
     from fraudbatch.commands.withdraw import withdraw
@@ -61,7 +62,6 @@ _MODULES = {
     "import_model": "importing",
     "load_model": "memory",
     "run": "nightly",
-    "simulate": "demo",
 }
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The ``simulate`` and ``demo`` commands, which need no data of the user's."""
+"""The ``demo`` command: the whole cycle on simulated data."""
 
 import shutil
 from collections.abc import Sequence
@@ -12,15 +12,15 @@ from fraudbatch import logs
 from fraudbatch.commands.nightly import run
 from fraudbatch.commands.report import report
 from fraudbatch.commands.retrain import retrain
-from fraudbatch.commands.session import Input, explained
+from fraudbatch.commands.session import explained
 from fraudbatch.commands.train import train
 from fraudbatch.errors import FraudbatchError
 from fraudbatch.files.writing import write_bytes
-from fraudbatch.options import DemoOptions, SimulateOptions
+from fraudbatch.options import DemoOptions
 from fraudbatch.phrases import counted, shown
 from fraudbatch.reporting.text import figure
 from fraudbatch.settings import FILE_NAME, resolve
-from fraudbatch.simulation import Scenario, Simulated, write
+from fraudbatch.simulation import Scenario, write
 
 STORY = Scenario(days=119, train_days=56, rows_per_day=2000, change_day=70, chargeback_days=2)
 RETRAIN_DAY = 98
@@ -29,36 +29,6 @@ SETTINGS = """\
 maturity_days = 10  # The simulated chargebacks come quickly. Real ones take about 60 days.
 settle_seconds = 0
 """
-
-
-class SimulateResult(Simulated, frozen=True):
-    """The files written."""
-
-    def lines(self) -> list[str]:
-        return [
-            f"{self.rows:,} transactions with {self.frauds:,} frauds: a training file, "
-            f"{counted(len(self.nights), 'night')}, "
-            f"{counted(len(self.verdicts), 'verdict file')} and "
-            f"{counted(len(self.chargebacks), 'chargeback file')}.",
-            f"Files: {shown(Path(self.train).parent)}",
-        ]
-
-
-def simulate(folder: Input, **given: Unpack[SimulateOptions]) -> SimulateResult:
-    """Write made-up transactions: a training file, daily files, verdicts and chargebacks."""
-    options = resolve(SimulateOptions, given)
-    days = options["days"]
-    scenario = Scenario(
-        days,
-        options.get("train_days", (days + 1) // 2),
-        options["rows_per_day"],
-        options["seed"],
-        options.get("change_day"),
-    )
-    with explained():
-        return SimulateResult(
-            **msgspec.structs.asdict(write(scenario, Path(folder), format=options["format"]))
-        )
 
 
 class DemoResult(msgspec.Struct):

@@ -9,7 +9,7 @@ import msgspec
 
 from fraudbatch.clock import EPOCH, parse_time
 from fraudbatch.commands.intake import publish_rejected
-from fraudbatch.commands.labelling.remarks import feedback_alarms, feedback_notes, unmatched
+from fraudbatch.commands.labelling.remarks import feedback_alarms, feedback_notes
 from fraudbatch.commands.labelling.staging import stage_labels
 from fraudbatch.commands.report import ReportResult, scored_batches, summary_of, write_report
 from fraudbatch.commands.scoring.results import BatchResult
@@ -167,7 +167,7 @@ def finish(session: Session, loaded: Loaded | FileResult, options: Mapping[str, 
         if scored.status == "scored":
             notes.append(f"{name}: it had not been scored, so it was, as batch {scored.batch}.")
     batches = workspace.batches()
-    if len(batches) > loaded.batches and unmatched(stored, counts):
+    if len(batches) > loaded.batches and stored.unmatched(counts):
         earlier = [f for f in workspace.feedback() if f.number < stored.number and not loaded.again]
         counts = tally(stored, batches, earlier, session.scratch)
     return FileResult(
@@ -176,7 +176,7 @@ def finish(session: Session, loaded: Loaded | FileResult, options: Mapping[str, 
         feedback=stored.number,
         labels=LabelCounts(
             matched=counts["matched"],
-            unmatched=unmatched(stored, counts),
+            unmatched=stored.unmatched(counts),
             ambiguous=counts["ambiguous"],
             changed=counts["changed"],
             undecided=stored.manifest.undecided,
@@ -201,10 +201,12 @@ def _score_if_new(
         batch.overlaps(*span) and not batch.manifest.model for batch in batches
     ):
         counts = tally(stored, scored_batches(session), [], session.scratch)
-    if not unmatched(stored, counts):
+    if not stored.unmatched(counts):
         return None
     reading = {key: options[key] for key in ("workspace", *declared(Reading)) if key in options}
-    scoring = Scoring(session, loaded.scorer, resolve(ScoreOptions, reading), keep=True, once=True)
+    how = resolve(ScoreOptions, reading).copy()
+    how.pop("threshold", None)  # What is stored must be the model's own decisions.
+    scoring = Scoring(session, loaded.scorer, how, keep=True, once=True)
     return scoring.run([loaded.source]).batches[0]
 
 

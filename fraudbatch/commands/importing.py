@@ -48,7 +48,7 @@ def import_model(file: Input, **given: Unpack[ImportOptions]) -> ModelResult:
         expect = spelled(preview, options["expect"], "--expect") if "expect" in options else None
         sample = Sampler(session, schema, options).even(sources, expect)
         checks = _check(imported.booster, schema, sample, expect, force=options.get("force", False))
-        origin = Origin("imported", (Path(file).name,), notes=tuple(imported.notes))
+        origin = Origin("imported", (Path(file).name,), notes=tuple(imported.notes), imported=True)
         policy = policy_of(options, _DEFAULT_POLICY)
         model = store_model(session, _model(imported.booster, schema, sample, policy, origin))
         session.registry.promote_if_first(model.version)
@@ -76,16 +76,25 @@ def copy_in(
     if given:
         schema, booster, old = given.spec.schema, given.booster, given.spec.origin
         evidence = digest(booster, given.spec)
-        origin = Origin("copied", (path.name,), span=old.span, evidence=evidence, notes=old.notes)
+        origin = Origin(
+            "copied",
+            (path.name,),
+            span=old.span,
+            evidence=evidence,
+            notes=old.notes,
+            imported=old.imported,
+        )
     else:
         imported = read_booster(path)
         schema, booster = _schema(session, imported, sources, options)[0], imported.booster
         evidence = digest(booster, schema)
-        origin = Origin("imported", (path.name,), evidence=evidence, notes=tuple(imported.notes))
+        origin = Origin(
+            "imported", (path.name,), evidence=evidence, notes=tuple(imported.notes), imported=True
+        )
     sample = Sampler(session, structs.replace(schema, history=None), options).leading(sources)
     notes = list(origin.notes)
     # Models trained here bring their scaling along.
-    if not options.get("force") and (not given or given.spec.origin.how == "imported"):
+    if not options.get("force") and (not given or given.spec.origin.imported):
         notes += check_scale(booster, schema, sample)
     if model := session.registry.made_from(evidence):
         return model, notes

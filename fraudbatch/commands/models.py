@@ -74,11 +74,7 @@ class ModelResult(msgspec.Struct, kw_only=True):
             f"{percent(self.flag_rate or 0)} of rows."
         ]
         if seen := self.expected:
-            where = (
-                "On the sample"
-                if self.origin and self.origin.how == "imported"
-                else "Out of sample"
-            )
+            where = "On the sample" if self.origin and self.origin.imported else "Out of sample"
             lines.append(
                 f"{where}: precision {figure(seen.precision)}, recall {figure(seen.recall)}, "
                 f"PR-AUC {figure(seen.pr_auc, as_share=False)}."

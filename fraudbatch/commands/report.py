@@ -1,6 +1,6 @@
 """The ``report`` command: figures and drift from the stored rows and labels."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, time, timedelta
 from typing import Any, Unpack
 
@@ -11,6 +11,7 @@ from fraudbatch import columns as c
 from fraudbatch.clock import parse_time, show_day
 from fraudbatch.commands.session import Session, session_for
 from fraudbatch.errors import FraudbatchError, UsageError
+from fraudbatch.files.memory import gathered
 from fraudbatch.files.writing import write_bytes, write_json
 from fraudbatch.metrics.performance import drops, measure
 from fraudbatch.options import ReportOptions
@@ -21,7 +22,6 @@ from fraudbatch.settings import resolve
 from fraudbatch.workspace.ledger import Transactions
 from fraudbatch.workspace.records import Batch
 
-CHUNK_ROWS = 250_000
 _READ = (c.ID, c.AMOUNT, c.CARD, c.PROBABILITY, c.FLAGGED)
 
 
@@ -88,9 +88,12 @@ def summary_of(
     )
     in_range = pl.col(c.TIME).is_between(since or datetime.min, until or datetime.max)
     figures = measure(
-        lambda: _gathered(
-            frame.filter(in_range) if since or until else frame
-            for frame in transactions.frames(_READ)
+        lambda: filter(
+            len,
+            gathered(
+                frame.filter(in_range) if since or until else frame
+                for frame in transactions.frames(_READ)
+            ),
         ),
         top_k=options["top_k"],
         daily_limit=options.get("daily_limit"),
@@ -154,17 +157,6 @@ def scored_batches(
     return [
         b for b in scored if not (since or until) or (b.manifest.first and b.overlaps(since, until))
     ]
-
-
-def _gathered(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    held: list[pl.DataFrame] = []
-    for frame in filter(len, frames):
-        held.append(frame)
-        if sum(map(len, held)) >= CHUNK_ROWS:
-            yield pl.concat(held)
-            held = []
-    if held:
-        yield pl.concat(held)
 
 
 def _describe(batch: Batch) -> BatchSummary:

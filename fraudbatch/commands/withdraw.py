@@ -11,7 +11,6 @@ from fraudbatch.files.locations import matching
 from fraudbatch.options import Common
 from fraudbatch.phrases import messages
 from fraudbatch.settings import resolve
-from fraudbatch.workspace.records import Batch, Feedback
 from fraudbatch.workspace.store import Withdrawal, now, user
 
 
@@ -61,8 +60,12 @@ def withdraw(what: Input | int, **given: Unpack[Common]) -> WithdrawResult:
 
 
 def _numbers(session: Session, file: str) -> list[int]:
-    """Find what was stored from a file: by its content or, if that has changed, by its name."""
-    stored: list[Batch | Feedback] = [*session.workspace.batches(), *session.workspace.feedback()]
+    """Find what was stored from a file: by its content or, if that has changed, by its name.
+
+    Withdrawn records take part, or running the command twice would move on to a namesake.
+    """
+    workspace = session.workspace
+    stored = [*workspace.batches(), *workspace.feedback(), *workspace.withdrawn_records()]
     contents = {source.digest() for source in matching(file)}
     found = [record for record in stored if record.manifest.content in contents]
     if not found:
@@ -70,13 +73,14 @@ def _numbers(session: Session, file: str) -> list[int]:
             record for record in stored if Path(record.manifest.source).name == Path(file).name
         ]
         if len({record.manifest.content for record in found}) > 1:
-            numbers = ", ".join(str(record.number) for record in found)
+            choices = ", ".join(str(record.number) for record in found)
             raise FraudbatchError(
                 f"Several different files were loaded as {Path(file).name}. Give a "
-                f"number: {numbers}."
+                f"number: {choices}."
             )
     if not found:
         raise FraudbatchError(
-            f"Nothing in use was loaded from {file}. 'fraudbatch status' lists the latest files."
+            f"Nothing was loaded from {file}. 'fraudbatch status' lists the latest files."
         )
-    return [record.number for record in found]
+    numbers = {record.number for record in found}
+    return sorted(numbers - workspace.withdrawn() or numbers)

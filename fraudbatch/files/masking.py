@@ -14,9 +14,9 @@ _LAYOUTS = (
     r"\d{4}[ -]\d{6}[ -]\d{4,5}",
 )
 _NUMBER = "(?:{})".format("|".join(_LAYOUTS)).replace(r"\d", "[0-9]")
-# Matches may overlap, since other numbers may stand beside a card. Digits after a decimal point
-# are a fraction.
-_IN_TEXT = [re.compile(rf"(?<!\d)(?<!\d\.)(?=({each})(?!\d))", re.ASCII) for each in _LAYOUTS]
+# Matches may overlap, since other numbers may stand beside a card.
+_IN_TEXT = [re.compile(rf"(?<!\d)(?=({each})(?!\d))", re.ASCII) for each in _LAYOUTS]
+_FRACTION_FOLLOWS = re.compile(r"(?<![\d.])\d+\.$")
 _WHOLE = r"^\W*(\d{4}[ -]?\d{2})(?:[ -]?\d){2,9}[ -]?(\d{4})(?:\.0+)?\W*$"
 _HIDDEN = "******"
 
@@ -33,7 +33,12 @@ def _is_card(number: str) -> bool:
 
 def mask_text(text: str) -> str:
     """Mask each card number in a piece of text."""
-    spans = (m.span(1) for layout in _IN_TEXT for m in layout.finditer(text) if _is_card(m[1]))
+    spans = (
+        m.span(1)
+        for layout in _IN_TEXT
+        for m in layout.finditer(text)
+        if _is_card(m[1]) and not _FRACTION_FOLLOWS.search(text, max(0, m.start() - 30), m.start())
+    )
     pieces, done = [], 0
     for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
         if start >= done:

@@ -1,6 +1,24 @@
-"""Keep a few rows of a chunk without keeping the chunk."""
+"""Bring frames to the size that they should have in memory."""
+
+from collections.abc import Iterable, Iterator
 
 import polars as pl
+
+GATHERED_BYTES = 16 * 2**20
+
+
+def gathered(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Join small frames into ones that repay the cost of each call."""
+    held: list[pl.DataFrame] = []
+    size = 0.0
+    for frame in frames:
+        held.append(frame)
+        size += frame.estimated_size()
+        if size >= GATHERED_BYTES:
+            yield pl.concat(held)
+            held, size = [], 0
+    if held:
+        yield pl.concat(held)
 
 
 def detached(rows: pl.DataFrame) -> pl.DataFrame:

@@ -18,12 +18,12 @@ import polars as pl
 
 from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.files.locations import S3, STREAM, Source, s3
+from fraudbatch.files.memory import GATHERED_BYTES, gathered
 
 PARTIAL = ".partial"
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^\s*(?:[+-] ?[$€£]?[0-9.,' \u{a0}]*(?:[eE][+-]?[0-9]+)? ?[$€£%]?)\s*$"
-_ROW_GROUP_BYTES = 16 * 2**20
 
 
 def sync(path: Path) -> None:
@@ -130,7 +130,7 @@ def _opened(destination: str) -> Iterator[BinaryIO]:
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
-    groups = _gathered(frames)
+    groups = gathered(frames)
     first, second = next(groups), next(groups, None)
     if second is None:  # The usual small output is spared the import of PyArrow.
         first.write_parquet(file)
@@ -140,23 +140,9 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
     schema = first.clear().to_arrow().schema
     with ParquetWriter(file, schema, use_dictionary=False) as writer:
         for group in chain([first, second], groups):
-            rows = int(len(group) * _ROW_GROUP_BYTES / max(group.estimated_size(), 1)) + 1
+            rows = int(len(group) * GATHERED_BYTES / max(group.estimated_size(), 1)) + 1
             for part in group.iter_slices(rows):
                 writer.write_table(part.to_arrow())
-
-
-def _gathered(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Join small frames into row groups of a useful size."""
-    held: list[pl.DataFrame] = []
-    size = 0.0
-    for frame in frames:
-        held.append(frame)
-        size += frame.estimated_size()
-        if size >= _ROW_GROUP_BYTES:
-            yield pl.concat(held)
-            held, size = [], 0
-    if held:
-        yield pl.concat(held)
 
 
 def as_text(values: pl.Series) -> pl.Series:

@@ -43,6 +43,7 @@ class Origin(msgspec.Struct, frozen=True):
             copied from another workspace.
         evidence: A digest of what a copy or a retraining was made from, so that the same work
             done twice gives one model.
+        imported: Its booster was trained elsewhere, perhaps on the very rows of its sample.
     """
 
     how: Literal["trained", "retrained", "imported", "copied", "new policy"]
@@ -54,6 +55,7 @@ class Origin(msgspec.Struct, frozen=True):
     evidence: str | None = None
     gate: Gate | None = None
     notes: tuple[str, ...] = ()
+    imported: bool = False
 
 
 class Probes(msgspec.Struct, frozen=True):

@@ -240,11 +240,11 @@ def _labels(files: Sequence[Feedback], loaded: Sequence[Feedback]) -> pl.LazyFra
     # An undated label ranks above all loaded before it, and below one that is dated the same day
     # and loaded after it.
     dates = (
-        max(
-            datetime.combine(f.manifest.loaded_at, time.min),
-            f.manifest.latest_label or datetime.min,
+        min(
+            max(datetime.combine(m.loaded_at, time.min), m.latest_label or datetime.min),
+            m.stored_at,  # One row mistyped as 2099 must not outrank every date from then on.
         )
-        for f in loaded
+        for m in (file.manifest for file in loaded)
     )
     undated = dict(zip((f.number for f in loaded), accumulate(dates, max), strict=True))
     return pl.concat(

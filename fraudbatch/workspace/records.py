@@ -215,9 +215,12 @@ class Feedback:
     def labels(self) -> int:
         return sum(self.manifest.parts)
 
+    def unmatched(self, matches: Mapping[str, int]) -> int:
+        return self.labels - matches["matched"] - matches["ambiguous"]
+
     def after(self, matches: Mapping[str, int]) -> "Feedback":
         """Record, before it is stored, how many of its labels found no transaction."""
-        waiting = self.labels - matches["matched"] - matches["ambiguous"]
+        waiting = self.unmatched(matches)
         return replace(self, manifest=msgspec.structs.replace(self.manifest, waiting=waiting))
 
     def paths(self) -> list[Path]:

@@ -222,6 +222,20 @@ class Workspace:
     def withdrawn(self) -> set[int]:
         return set(self._numbers("withdrawn"))
 
+    def withdrawn_records(self) -> Iterator[Batch | Feedback]:
+        """Yield what has been withdrawn, less any whose manifest is damaged."""
+        for number in sorted(self.withdrawn()):
+            batch, feedback = (
+                self.root / kind / f"{number:06}" for kind in ("batches", "feedback")
+            )
+            with suppress(FraudbatchError):
+                if batch.exists():
+                    yield Batch(number, batch, read_json(batch / MANIFEST, BatchManifest))
+                else:
+                    yield Feedback(
+                        number, feedback, read_json(feedback / MANIFEST, FeedbackManifest)
+                    )
+
     def latest_time(self) -> datetime | None:
         """Give the latest time on any stored transaction or label."""
         times = [batch.manifest.last for batch in self.batches()]

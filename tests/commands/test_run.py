@@ -118,18 +118,18 @@ def test_an_idle_pass_opens_no_input_even_after_a_move(cli, trained, arrive, mon
 def test_the_daily_limit_holds_across_passes_and_edits_survive(cli, trained, arrive, transactions):
     rows = transactions(1200, start=14).drop("is_fraud")
     rows[:600].write_csv(trained / "inbox" / "a.csv")
-    first = cli("run", "--json", "--daily-limit", 25).json
+    kept = cli("score", trained / "inbox" / "a.csv", "--no-keep", "--json").json["flagged"]
+    first = cli("run", "--json", "--daily-limit", kept + 3).json
     edited = Path(first["reviews"][0]["file"])
-    kept = len(review_of(first))
+    assert len(review_of(first)) == kept
     edited.write_text("the analysts' work")
     rows[300:].write_csv(trained / "inbox" / "b.csv")  # It repeats 300 rows.
-    second = cli("run", "--json", "--daily-limit", 25).json
+    second = cli("run", "--json", "--daily-limit", kept + 3).json
 
     cli("score", trained / "inbox" / "b.csv", "--no-keep", "--output", "b.csv")
     fresh = pl.read_csv("b.csv").filter(pl.col("transaction_id") >= 140000600)
-    assert kept < 25 < kept + len(fresh)
-    assert review_of(second).equals(fresh.head(25 - kept))
-    assert second["reviews"][0]["overflow"] == kept + len(fresh) - 25
+    assert review_of(second).equals(fresh.head(3))
+    assert second["reviews"][0]["overflow"] == len(fresh) - 3 > 0
     shutil.rmtree(trained / "runs")
     assert cli("run", "--json").json["reviews"] == []
     assert edited.read_text() == "the analysts' work"

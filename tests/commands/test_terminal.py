@@ -61,7 +61,7 @@ def started(source):
     """Start scoring to a pipe, with Ctrl-C on although a background test run inherits it off."""
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "import fraudbatch.__main__"
+        "from fraudbatch.__main__ import program; program()"
     )
     command = [sys.executable, "-c", code, "score", source, "--all", "--output", "-"]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)

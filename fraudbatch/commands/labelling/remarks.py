@@ -17,10 +17,6 @@ from fraudbatch.workspace.records import Batch, Feedback, scan
 _ONE_SIDED = 20
 
 
-def unmatched(feedback: Feedback, counts: Counter[str]) -> int:
-    return feedback.labels - counts["matched"] - counts["ambiguous"]
-
-
 def feedback_alarms(
     feedback: Feedback, counts: Counter[str], batches: Sequence[Batch]
 ) -> list[str]:
@@ -35,7 +31,7 @@ def feedback_alarms(
             f"{counted(counts['ambiguous'], 'label')} could not be placed, since transactions at "
             "different times share the id. Send such labels with their whole transactions."
         )
-    if feedback.labels == unmatched(feedback, counts) > 0:
+    if feedback.labels == feedback.unmatched(counts) > 0:
         alarms.append(
             f"none of its {counted(feedback.labels, 'label')} matches a transaction. "
             + _why_no_match(feedback, batches)
@@ -94,7 +90,7 @@ def feedback_notes(
             "it is also loaded with other options. If those were wrong, run 'fraudbatch "
             f"withdraw {rivals[-1]}'."
         )
-    if waiting := unmatched(feedback, counts):
+    if waiting := feedback.unmatched(counts):
         notes.append(
             f"{counted(waiting, 'label')} will be kept, to match when the transactions arrive."
         )

@@ -17,7 +17,7 @@ from fraudbatch.commands.session import Session, digest, read_options
 from fraudbatch.errors import FraudbatchError, UsageError
 from fraudbatch.features import derive
 from fraudbatch.features.binding import Binder, Column, Preview, applicable
-from fraudbatch.features.preparing import Preparer
+from fraudbatch.features.preparing import Preparer, nulls
 from fraudbatch.features.schema import Roles, Schema
 from fraudbatch.files.chunks import naming
 from fraudbatch.files.locations import Source
@@ -60,7 +60,7 @@ class LabelStager:
         dates: pl.Series | None,
     ) -> pl.DataFrame:
         """Store a chunk's decided labels, and give all its rows in their stored form."""
-        unknown = _no_times(len(ids))
+        unknown = nulls(pl.Datetime("us"), len(ids))
         if words is not None:
             self._words.update(words.drop_nulls().unique().head(_MAX_WORDS))
         frame = pl.DataFrame(
@@ -210,7 +210,7 @@ def stage_labels(
             without_id += len(values) - int(named.sum())
             values = values.filter(named)
             ids, times = finding.as_fraud_ids(file.ids(values), prefixed=file.prefixed), None
-        dates = file.dates(values) if file.dates else _no_times(len(values))
+        dates = file.dates(values) if file.dates else nulls(pl.Datetime("us"), len(values))
         if as_of and not training:
             dates = dates.fill_null(as_of)
         stager.add(ids, times, file.label(values) if file.label else None, dates)
@@ -235,10 +235,6 @@ def stage_labels(
         covers = _covered(source.name, sorted(days), since, as_of, feedback.labels)
         feedback = replace(feedback, manifest=structs.replace(feedback.manifest, covers=covers))
     return feedback, whole and bool(file.label)
-
-
-def _no_times(rows: int) -> pl.Series:
-    return pl.Series(dtype=pl.Datetime("us")).clear(rows)
 
 
 def _covered(

@@ -16,8 +16,7 @@ from fraudbatch.files.ranking import Ranking
 from fraudbatch.files.writing import write_table
 from fraudbatch.options import RunOptions
 from fraudbatch.phrases import counted, shown
-from fraudbatch.workspace.matching import repeated
-from fraudbatch.workspace.records import Batch
+from fraudbatch.workspace.records import Batch, scan
 from fraudbatch.workspace.runs import Queue, Runs
 
 _ENDING = ".review.csv"
@@ -61,14 +60,16 @@ def _last_written(session: Session) -> int:
 
 
 def _write(session: Session, batches: Sequence[Batch], queue: Queue, options: RunOptions) -> Review:
-    ranking, scored = Ranking(session.scratch), {batch.number for batch in scored_batches(session)}
+    ranking, scored = Ranking(session.scratch), scored_batches(session)
     worth = pl.col(c.PROBABILITY)
     if options["rank_by"] == "expected_loss":
         worth *= pl.col(c.AMOUNT).abs().fill_null(1)  # With no amounts, probability still ranks.
     for batch in batches:
-        first_time = ~repeated(batch, scored)
+        raised = _flagged_in([other for other in scored if other.number in batch.manifest.repeats])
         for frame in stored_flagged(batch):
-            frame = frame.filter(first_time[frame[c.ROW].to_numpy()])
+            frame = frame.join(
+                raised, on=[c.ID, c.TIME], how="anti", nulls_equal=True, maintain_order="left"
+            )
             frame = frame.with_columns(pl.col(c.TIME).fill_null(batch.manifest.stored_at))
             ranking.add(frame, frame.select(worth).to_series())
     latest = max(batch.manifest.last or batch.manifest.stored_at for batch in batches)
@@ -81,6 +82,14 @@ def _write(session: Session, batches: Sequence[Batch], queue: Queue, options: Ru
     else:
         write_table(frames, path)
     return review
+
+
+def _flagged_in(batches: Sequence[Batch]) -> pl.DataFrame:
+    """Give the transactions that analysts have been sent already. A repeat of any other is news."""
+    schema = {c.ID: pl.String(), c.TIME: pl.Datetime("us"), c.FLAGGED: pl.Boolean()}
+    paths = [path for batch in batches for path in batch.paths()]
+    rows = scan(paths, schema) if paths else pl.LazyFrame(schema=schema)
+    return rows.filter(c.FLAGGED).drop(c.FLAGGED).collect(engine="streaming")
 
 
 def _limited(

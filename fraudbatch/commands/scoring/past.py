@@ -169,8 +169,13 @@ def _shortfalls(
         return []
     alarms = []
     keys = {key.column for key in history.keys}
+
+    def by_then(latest: datetime, stored_at: datetime) -> datetime:
+        """Keep one row mistyped as 2099 from making a record look fresh for good."""
+        return min(latest, stored_at) if first <= now() else latest
+
     before = [
-        b.manifest.last
+        by_then(b.manifest.last, b.manifest.stored_at)
         for b in (*session.workspace.batches(), *files)
         if b is not file
         and b.manifest.first
@@ -189,7 +194,9 @@ def _shortfalls(
             f"{show_day(first)}, so scores will be worse. Score the files in between."
         )
     telling = (f for f in session.workspace.feedback() if f.labels or f.manifest.covers)
-    latest = max((file.manifest.loaded_at for file in telling), default=None)
+    latest = max(
+        (by_then(f.manifest.loaded_at, f.manifest.stored_at) for f in telling), default=None
+    )
     if history.labels and (latest is None or first - latest > STALE_LABELS):
         since = f"since {show_day(latest)}" if latest else "at all"
         alarms.append(

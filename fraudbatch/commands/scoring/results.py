@@ -51,7 +51,7 @@ class BatchResult(msgspec.Struct, kw_only=True):
 
 
 class ScoreResult(msgspec.Struct, kw_only=True):
-    """A run of ``score``. The totals include skipped files, since their rows are in the output.
+    """A run of ``score``. The totals count each content once, as the output does, skipped or not.
 
     Attributes:
         threshold: None with ``--top``.
@@ -78,14 +78,15 @@ class ScoreResult(msgspec.Struct, kw_only=True):
         def about(batch: BatchResult, text: str) -> str:
             return f"{Path(batch.input).name}: {text}" if named or len(batches) > 1 else text
 
+        once = {batch.batch or batch.input: batch for batch in batches}.values()
         return cls(
             model=model,
             threshold=threshold,
             trial=False,
-            rows=sum(batch.rows for batch in batches),
-            scored=sum(batch.scored for batch in batches),
-            flagged=sum(batch.flagged for batch in batches),
-            rejected=sum(batch.rejected for batch in batches),
+            rows=sum(batch.rows for batch in once),
+            scored=sum(batch.scored for batch in once),
+            flagged=sum(batch.flagged for batch in once),
+            rejected=sum(batch.rejected for batch in once),
             batches=batches,
             alarms=[about(batch, text) for batch in batches for text in batch.alarms],
             notes=[about(batch, text) for batch in batches for text in batch.notes],

@@ -74,6 +74,7 @@ class Scoring:
         self._every_row = options.get("all", False)
         self._shelf = Shelf(session, model, self._threshold, options, once=once, nightly=nightly)
         self._judge = DriftJudge(session, model)
+        self._by_content: dict[str, BatchResult] = {}
 
     def run(self, sources: Sequence[Source]) -> ScoreResult:
         inputs = [_Input(index, source) for index, source in enumerate(sources)]
@@ -99,6 +100,8 @@ class Scoring:
             for item in items:
                 with self._trying(item):
                     item.result = item.result or self._score(item)
+                    if item.content and not item.result.error:
+                        self._by_content.setdefault(item.content, item.result)
         self._delivery.finish()
         batches = [item.result for item in inputs if item.result]
         threshold = None if count else self._threshold
@@ -179,6 +182,8 @@ class Scoring:
 
     def _score(self, item: _Input) -> BatchResult:
         name, shelf = item.source.name, self._shelf
+        if copy := self._by_content.get(item.content or ""):  # Its rows are in the output already.
+            return structs.replace(copy, input=name, status="skipped", alarms=[], notes=[])
         if batch := shelf.reusable(item.content):
             return shelf.give(batch, name, self._delivery, again=True)
         twin = shelf.twin(item.content)

@@ -283,7 +283,7 @@ def test_withdrawn_feedback_stops_counting_and_loads_afresh(cli, load, night):
     assert "Withdrew feedback 4" in cli("withdraw", 4).out
     assert "withdrawn before" in cli("withdraw", 4).out
     assert "no batch or feedback 9" in cli("withdraw", 9, status=1).error
-    assert "Nothing in use" in cli("withdraw", "labels.csv", status=1).error
+    assert "withdrawn before" in cli("withdraw", "labels.csv").out
     assert frauds(cli("report", "--json").json) == 0
     result = load(night[:50, :1], "--all-fraud")
     assert (result["files"][0]["feedback"], frauds(result)) == (5, 50)
