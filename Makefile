@@ -23,7 +23,7 @@ demo retrain report run: $(VENV)/.product
 	@"$(BIN)/fraudbatch" $@ $(ARGS)
 
 test: $(VENV)/.test
-	"$(BIN)/pytest" -q -n auto $(ARGS)
+	"$(BIN)/pytest" -q -n auto --dist loadfile $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	"$(BIN)/ruff" check .

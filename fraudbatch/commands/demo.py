@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Unpack
 
 import msgspec
+import polars as pl
 
 from fraudbatch import logs
+from fraudbatch.columns import VERDICT
 from fraudbatch.commands.nightly import run
 from fraudbatch.commands.report import report
 from fraudbatch.commands.retrain import retrain
 from fraudbatch.commands.session import explained
 from fraudbatch.commands.train import train
 from fraudbatch.errors import FraudbatchError
-from fraudbatch.files.writing import write_bytes
+from fraudbatch.files.writing import write_bytes, write_table
 from fraudbatch.options import DemoOptions
 from fraudbatch.phrases import counted, shown
 from fraudbatch.reporting.text import figure
@@ -61,13 +63,12 @@ def demo(**given: Unpack[DemoOptions]) -> DemoResult:
         """Deliver files and run, a week at a time. Give the alarms."""
         alarms = []
         for end in range(first + 7, last + 1, 7):
-            for name, paths in (
-                ("inbox", files.nights),
-                ("verdicts", files.verdicts),
-                ("chargebacks", files.chargebacks),
-            ):
-                _deliver(paths, workspace / name, before=day(end + (name != "inbox")))
-            alarms += run(workspace=workspace).alarms
+            _deliver(files.nights, workspace / "inbox", before=day(end))
+            _deliver(files.chargebacks, workspace / "chargebacks", before=day(end + 1))
+            week = run(workspace=workspace)
+            alarms += week.alarms
+            for review in week.reviews:
+                _give_verdicts(Path(review.file), files.truth, workspace / "verdicts")
             logs.event("demo", through=str(day(end - 1)))
         return alarms
 
@@ -128,3 +129,11 @@ def _deliver(paths: Sequence[str], folder: Path, before: date) -> None:
     for path in map(Path, paths):
         if path.stem < before.isoformat() and path.exists():
             path.rename(folder / path.name)
+
+
+def _give_verdicts(review: Path, truth: str, folder: Path) -> None:
+    """Fill in a review file from the simulation's truth, as analysts would from their checks."""
+    frauds = pl.read_parquet(truth).filter("is_fraud")["transaction_id"]
+    is_fraud = pl.col("transaction_id").is_in(frauds.implode())
+    verdict = pl.when(is_fraud).then(pl.lit("fraud")).otherwise(pl.lit("genuine"))
+    write_table([pl.read_csv(review).with_columns(verdict.alias(VERDICT))], folder / review.name)

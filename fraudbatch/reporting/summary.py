@@ -146,7 +146,7 @@ def summarise(
     promised = {m.version: m.promised for m in models if m.champion and m.promised}
     return Summary(
         alarms=[*alarms, *drops(measured, promised), *_alarms(current)],
-        notes=list(notes),
+        notes=[*notes, *_selective_review(measured.overall)],
         scope=scope,
         totals=Totals(
             batches=len(batches),
@@ -245,3 +245,16 @@ def _drift(ordered: list[BatchSummary], current: list[BatchSummary]) -> DriftSum
 
 def _short(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.4g}")
+
+
+def _selective_review(now: Performance) -> list[str]:
+    """Warn when verdicts on some alerts give a better precision than all the settled alerts do."""
+    if now.tp is None or not now.fp or now.precision.low is None:
+        return []
+    settled = now.tp / (now.tp + now.fp)
+    if now.coverage.reviewed >= 0.9 * now.flagged or settled >= now.precision.low - 0.05:
+        return []
+    return [
+        "The alerts that were reviewed may be the surest ones, which would flatter precision: of "
+        f"all the settled alerts, {settled:.0%} are known to be fraud."
+    ]

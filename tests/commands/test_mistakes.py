@@ -79,3 +79,25 @@ def test_an_imported_boosters_figures_never_pass_for_out_of_sample(cli, trained)
 def test_only_a_fraction_is_spared_masking():
     assert mask_text("exp 12.25.4012888888881881") == "exp 12.25.401288******1881"
     assert mask_text("0.4012888888881881") == "0.4012888888881881"
+
+
+def test_reviewing_only_the_surest_alerts_is_pointed_out(cli, trained, transactions):
+    rows = transactions(8000, start=14)
+    rows.drop("is_fraud").write_csv("night.csv")
+    cli("models", "policy", "--alert-rate", 0.1)
+    cli("models", "promote", "v2")
+    cli("score", "night.csv", "--output", "flagged.csv")
+    flagged = pl.read_csv("flagged.csv", infer_schema=False)
+    truth = rows.select("transaction_id", "is_fraud")
+    flagged.head(100).select("transaction_id").join(truth, on="transaction_id").write_csv("v.csv")
+    truth.filter(is_fraud=1).select("transaction_id").write_csv("chargebacks.csv")
+    cli(
+        "feedback",
+        "chargebacks.csv",
+        "--all-fraud",
+        "--since",
+        "2024-01-01",
+        "--as-of",
+        "2024-06-01",
+    )
+    assert "may be the surest ones" in cli("feedback", "v.csv").out

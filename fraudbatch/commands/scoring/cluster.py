@@ -110,11 +110,16 @@ class _Watched:
         self.done, self.cancel = future.done, future.cancel
 
     def result(self) -> Any:
-        while not self.done():
-            with suppress(TimeoutError):
-                return self._future.result(timeout=1)
+        # Even a finished task can be lost with its worker, so no wait goes without a limit.
+        seconds = 1
+        while True:
+            try:
+                return self._future.result(timeout=seconds)
+            except TimeoutError:
+                if self._future.status == "error":
+                    raise
             _await_worker(self._client, NO_WORKER_SECONDS)
-        return self._future.result()
+            seconds = min(2 * seconds, NO_WORKER_SECONDS + 1)
 
 
 def _call(work: Callable[[Any], R], item: bytes) -> R:
