@@ -18,6 +18,7 @@ FIGURES = ("precision", "recall", "f1", "mcc", "pr_auc", "roc_auc")
 
 def assert_like_sklearn(found, labels, scores, threshold, weights=None):
     flagged, options = scores >= threshold, {"sample_weight": weights}
+    scores = scores.astype(float)  # scikit-learn 1.10 sums in the scores' own precision.
     expected = [
         *metrics.precision_recall_fscore_support(labels, flagged, average="binary", **options)[:3],
         metrics.matthews_corrcoef(labels, flagged, **options),

@@ -57,7 +57,7 @@ def test_training_stops_at_a_leak_unless_it_is_exempt():
     with pytest.raises(FraudbatchError, match=r"'f6' .*100% of frauds.*--ignore .*f6.*--feature"):
         fit(corpus, params={}, seed=0)
     held = fit(corpus, params={}, seed=0, unchecked=["f6"]).held_out
-    assert np.array_equal(held.probabilities >= 0.5, held.labels)
+    assert held.probabilities[held.labels].min() > 10 * held.probabilities[~held.labels].max()
 
 
 def corpus_of(table, label):
