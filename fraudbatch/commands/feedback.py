@@ -165,7 +165,7 @@ def finish(session: Session, loaded: Loaded | FileResult, options: Mapping[str, 
                 retry=scored.retry,
             )
         if scored.status == "scored":
-            notes.append(f"{name}: it had not been scored, so it was, as batch {scored.batch}.")
+            notes.append(f"{name} had not been scored. It is now batch {scored.batch}.")
     batches = workspace.batches()
     if len(batches) > loaded.batches and stored.unmatched(counts):
         earlier = [f for f in workspace.feedback() if f.number < stored.number and not loaded.again]
