@@ -12,13 +12,20 @@ R = TypeVar("R")
 
 
 def budget() -> int:
-    """Count the threads to use. Polars heeds CPU affinity, quotas and POLARS_MAX_THREADS."""
+    """Count the threads to use. Polars heeds CPU affinity, quotas and POLARS_MAX_THREADS.
+
+    Never call this on import: it starts Polars' threads, after which a forked child hangs.
+    """
     return pl.thread_pool_size()
 
 
-# Past eight workers the GIL is the limit, and Polars spreads each read over the other cores. The
-# extra one fills the gaps in which the rest wait for the disk or for Polars' own pool.
-WORKERS = min(budget(), 8) + 1
+def workers() -> int:
+    """Count the chunks to work on at once.
+
+    Past eight the GIL is the limit, and Polars spreads each read over the other cores. The extra
+    one fills the gaps in which the rest wait for the disk or for Polars' own pool.
+    """
+    return min(budget(), 8) + 1
 
 
 def map_on(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> Iterator[R]:
@@ -37,8 +44,9 @@ def map_on(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> 
 
 
 def map_in_threads(
-    work: Callable[[T], R], items: Iterable[T], workers: int = WORKERS
+    work: Callable[[T], R], items: Iterable[T], at_once: int | None = None
 ) -> Iterator[R]:
     """Yield ``work(item)`` in order, computed by the thread budget."""
-    with ThreadPoolExecutor(workers) as pool:
-        yield from map_on(lambda item: pool.submit(work, item), items, workers)
+    at_once = at_once or workers()
+    with ThreadPoolExecutor(at_once) as pool:
+        yield from map_on(lambda item: pool.submit(work, item), items, at_once)

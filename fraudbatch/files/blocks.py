@@ -91,7 +91,7 @@ def cut(
 def _few_rows(rows: bytes, dialect: Dialect) -> Iterator[tuple[bytes, int]]:
     """Yield blocks with their line counts, halving any whose many short rows would fill memory."""
     lines = count_lines(rows)
-    if lines > limits.CHUNK_ROWS:
+    if lines > limits.chunk_rows():
         half = whole_rows(rows[: rows.rfind(b"\n", 0, len(rows) // 2) + 1], dialect)
         if half:
             yield from _few_rows(rows[:half], dialect)

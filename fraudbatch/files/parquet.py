@@ -140,7 +140,7 @@ class Parquet:
         encoded = sum(group.total_byte_size for group in groups) // max(1, self.rows_estimate)
         texts = sum(kind.id not in _PLAIN for kind in self._schema.types)
         cells = max(1, self._metadata.num_columns + _CELLS_IN_TEXT * texts, encoded // 8)
-        self._chunk_rows = max(1, min(limits.CHUNK_ROWS, limits.CHUNK_CELLS // cells))
+        self._chunk_rows = limits.chunk_rows(cells)
 
     def pieces(self) -> Iterator[Piece]:
         """Join small row groups, and stream large ones."""

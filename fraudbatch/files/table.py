@@ -106,7 +106,7 @@ class Table:
                     frame.hstack([*partition_cells(self._partitions, len(frame)).values()])
                 )
                 rows = sum(map(len, frames))
-                if rows >= limits.SAMPLE_ROWS or rows * len(self.columns) >= limits.CHUNK_CELLS:
+                if rows >= limits.SAMPLE_ROWS or rows * len(self.columns) >= limits.SAMPLE_CELLS:
                     break
         return pl.concat(frames).head(limits.SAMPLE_ROWS).rechunk()
 

@@ -94,7 +94,7 @@ def _unpacked(file: IO[bytes], packing: str, stack: ExitStack) -> Any:
 def _sizes() -> Iterator[int]:
     yield limits.GLANCE_BYTES
     while True:
-        yield limits.BLOCK_BYTES
+        yield limits.block_bytes()
 
 
 def read_packed(file: IO[bytes], packing: str) -> Iterator[bytes]:
@@ -127,7 +127,7 @@ def read_pipe(file: io.BufferedReader) -> Iterator[bytes]:
     while data := file.read1(limits.GLANCE_BYTES):
         parts, size = [data], len(data)
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while data and size < limits.BLOCK_BYTES and arrives(deadline - time.monotonic()):
+        while data and size < limits.block_bytes() and arrives(deadline - time.monotonic()):
             parts.append(data := file.read1(limits.GLANCE_BYTES))
             size += len(data)
         yield b"".join(parts)

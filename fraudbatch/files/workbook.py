@@ -49,7 +49,7 @@ class Workbook:
 
     def pieces(self) -> Iterator[Frame]:
         """Cut the sheet into pieces of the usual size."""
-        size = max(1, min(limits.CHUNK_ROWS, limits.CHUNK_CELLS // len(self.columns)))
+        size = limits.chunk_rows(len(self.columns))
         for at in range(0, max(1, self._frame.height), size):
             totals = self._totals if at + size >= self._frame.height else []
             yield Frame(self._frame.slice(at, size), self._numbers[at : at + size], totals)

@@ -48,6 +48,18 @@ def test_a_warm_score_imports_nothing_heavy(trained):
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
+def test_a_child_forked_after_the_import_can_score(trained):
+    """Airflow imports a task's file, and then forks to run it."""
+    code = (
+        "import multiprocessing; from fraudbatch import *;"
+        "task = multiprocessing.get_context('fork').Process("
+        "  target=score, args=['train.csv'], kwargs={'output': 'out.csv'}, daemon=True);"
+        "task.start(); task.join(60)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert len(pl.read_csv("out.csv")) > 0
+
+
 FORMS = {
     "polars": lambda rows: rows,
     "lazy": pl.DataFrame.lazy,

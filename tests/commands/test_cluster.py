@@ -21,7 +21,7 @@ def _running(tmp_path_factory):
 
 @pytest.fixture
 def cluster(_running, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_ROWS", 200)  # The coordinator cuts the pieces.
+    monkeypatch.setattr(limits, "chunk_rows", lambda *_: 200)  # The coordinator cuts the pieces.
     _running.grow_to(2)
     return _running
 

@@ -62,6 +62,7 @@ def shrink(monkeypatch):
 
     def shrink(**sizes):
         for name, size in sizes.items():
-            monkeypatch.setattr(limits, name, size)
+            constant = name.isupper()
+            monkeypatch.setattr(limits, name, size if constant else lambda *_, size=size: size)
 
     return shrink

@@ -139,7 +139,7 @@ def test_text_that_starts_like_an_archive(read, start):
 
 
 def test_late_cells_are_read_like_early_ones(read, shrink):
-    shrink(GLANCE_BYTES=64, BLOCK_BYTES=256)
+    shrink(GLANCE_BYTES=64, block_bytes=256)
     whole = read("id,shop,amount\n" + "1,a,5\n" * 99 + "00123,NA,1e+05\n12e34,b,$7 \n", KINDS)
     assert whole.values.tail(2).rows() == [("00123", "NA", 1e5), ("12e34", "b", 7)]
 
@@ -169,7 +169,7 @@ def test_a_lone_point_is_ambiguous_only_among_semicolons(read):
 
 @pytest.mark.parametrize("first", ["01/02/2024", "01/01/2024", ""])
 def test_one_late_value_settles_every_chunk(read, shrink, first):
-    shrink(GLANCE_BYTES=64, BLOCK_BYTES=256, SAMPLE_ROWS=10)
+    shrink(GLANCE_BYTES=64, block_bytes=256, SAMPLE_ROWS=10)
     rows = f"{first};7\n" * 99 + "01/02/2024;1.234\n" * 50 + "12/25/2024;0,5\n"
     whole = read("when;amount\n" + rows, {"when": "time", "amount": "number"})
     assert whole.pieces > 3
@@ -251,7 +251,7 @@ def test_names_that_polars_takes_for_patterns(read, tmp_path):
 
 @pytest.mark.parametrize("damage", ['0,"open,1\n', "0," + "x" * 8_000_000 + ",1\n"], ids=len)
 def test_an_open_quote_or_an_endless_line_costs_one_row_and_no_memory(tmp_path, shrink, damage):
-    shrink(BLOCK_BYTES=100_000, ROW_BYTES=100_000)
+    shrink(block_bytes=100_000, ROW_BYTES=100_000)
     path = tmp_path / "day.csv"
     path.write_text("n,a,b\n1,a,b\n" + damage + f"1,{'a' * 400},b\n" * 20_000 + "cut\n")
     table = open_table(find([path])[0], ReadOptions())
@@ -268,7 +268,7 @@ def test_an_open_quote_or_an_endless_line_costs_one_row_and_no_memory(tmp_path, 
 
 
 def test_pieces_travel_as_addresses_and_raw_picks_rows(tmp_path, shrink):
-    shrink(BLOCK_BYTES=20_000)
+    shrink(block_bytes=20_000)
     path = tmp_path / "day.csv"
     path.write_text("n,a\n" + "".join(f"{n if n % 999 else 'x'},0{n}\n" for n in range(1, 9000)))
     table = open_table(find([path])[0], ReadOptions())

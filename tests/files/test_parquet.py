@@ -64,7 +64,7 @@ def test_types_on_which_polars_panics(read, write):
 
 @pytest.mark.parametrize("group_rows", [7, 100, 1000])
 def test_any_row_groups_give_bounded_chunks_and_true_row_numbers(write, shrink, group_rows):
-    shrink(CHUNK_ROWS=100)
+    shrink(chunk_rows=100)
     amounts = np.arange(1000.0)
     amounts[[0, 555]] = np.inf, 1e39
     path = write({"amount": amounts, "tags": [[n] for n in range(1000)]}, row_group_size=group_rows)

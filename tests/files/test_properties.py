@@ -67,7 +67,7 @@ def random_file(rng):
 def test_every_row_is_read_right_or_rejected_at_its_line(read, shrink, seed):
     rng = random.Random(seed)
     data, rows, bad = random_file(rng)
-    shrink(BLOCK_BYTES=rng.randint(300, 3000), CHUNK_ROWS=rng.choice([20, 1000]))
+    shrink(block_bytes=rng.randint(300, 3000), chunk_rows=rng.choice([20, 1000]))
     whole = read(data, KINDS, hinted=seed % 2)
     assert (whole.values.rows(), whole.lines) == (rows, bad)
     assert whole.raw["id"].to_list() == whole["id"]

@@ -29,7 +29,7 @@ from fraudbatch.files.writing import PARQUET_SUFFIXES
 from fraudbatch.metrics import drift
 from fraudbatch.model.bundle import Model
 from fraudbatch.options import ScoreOptions
-from fraudbatch.threads import WORKERS, map_in_threads
+from fraudbatch.threads import map_in_threads, workers
 from fraudbatch.workspace.records import Batch
 
 # So many Parquet files this small, in a row, are read as one table when nothing is stored.
@@ -129,7 +129,7 @@ class Scoring:
             return self._session.cleanup.enter_context(connected(address, self._session.scratch))
         # A chunk whose rows all go out takes half as much memory again.
         heavy = self._every_row or self._model.spec.scores.flag_rate(self._threshold) > 0.3
-        return partial(map_in_threads, workers=max(2, WORKERS * 2 // 3) if heavy else WORKERS)
+        return partial(map_in_threads, at_once=max(2, workers() * 2 // 3) if heavy else None)
 
     def _open(self, item: _Input) -> Opened:
         return Opened.of(item.source, self._model.spec.schema, self._options)
@@ -142,8 +142,8 @@ class Scoring:
                     self._session, self._open(item), item.index, self._mapper
                 )
         files = [item.keys for item in inputs if item.keys]
-        workers = self._mapper if "cluster" in self._options else None
-        placed = past.place(self._session, history, files, workers) if files else {}
+        cluster = self._mapper if "cluster" in self._options else None
+        placed = past.place(self._session, history, files, cluster) if files else {}
         for item in inputs:
             item.history = placed.get(item.keys.number) if item.keys else None
 
