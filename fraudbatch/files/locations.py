@@ -2,6 +2,7 @@
 
 import errno
 import glob
+import mmap
 import os
 import re
 import shutil
@@ -140,9 +141,10 @@ class Source:
         if not self.is_stream:
             try:
                 with self.open() as file:
-                    buffer = memoryview(
-                        bytearray(min(self.size + 1, 2**20 if self.is_local else 2**24))
-                    )
+                    # Mapped memory starts on a page. Some AMD processors copy five times more
+                    # slowly to just past one, which is where a large bytearray starts.
+                    size = min(self.size + 1, 2**20 if self.is_local else 2**24)
+                    buffer = memoryview(mmap.mmap(-1, size))
                     while count := cast(BufferedReader, file).readinto(buffer):
                         hashed.update(buffer[:count])
             except OSError as error:

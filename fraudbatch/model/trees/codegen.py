@@ -11,6 +11,7 @@ For each block:
 4. ``margins`` adds the leaf, in float32 and tree order. ``contributions`` climbs from it.
 """
 
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,16 @@ def scratch_bytes(tests: int, splits: int) -> int:
     return 4 * BLOCK * len(_COLUMNS) + BLOCK // 8 * (tests + splits + 2)
 
 
-def kernels(*, avx512: bool) -> str:
-    """Give the IR of ``margins`` and ``contributions``."""
+def kernels(features: Collection[str]) -> str:
+    """Give the IR of ``margins`` and ``contributions``, for a CPU with these LLVM features."""
     attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
-    parts = [_mark_members(), _make_tests(), _find_places(), _margins(avx512), _contributions()]
-    return "\n".join([attributes, *parts])
+    compare, near = _compare_by_averages, None
+    if "+avx512f" in features:
+        compare, near = _compare_by_flags, _add_by_permutes
+    elif "+avx2" in features:
+        near = _add_by_bytes
+    parts = [_mark_members(), _make_tests(compare), _find_places(), _margins(near)]
+    return "\n".join([attributes, *parts, _contributions()])
 
 
 def _for(name: str, stop: object, body: str, start: object = 0, step: object = 1) -> str:
@@ -148,27 +154,59 @@ define internal void @mark_members(ptr %column, ptr %set, ptr %marks) #0 {{
 }}"""
 
 
-def _make_tests() -> str:
-    """Fill the mask of every test, for the rows that begin at ``%rows_at``."""
-
-    def compare(less: str) -> str:
-        # Each byte is built apart, so that four chains of work overlap and share eight constants.
-        text, mask = "", "zeroinitializer"
-        for first in range(0, BITS, 8):
-            byte = "zeroinitializer"
-            for bit in range(8):
-                at = f"{less}{first + bit}"
-                text += f"""{_load(f"{at}.x", _FLOATS, "tested", first + bit)}
+def _compare_by_flags(less: str) -> str:
+    """Store a test's mask, setting each bit under the compare's own flags."""
+    # Each byte is built apart, so that four chains of work overlap and share eight constants.
+    text, mask = "", "zeroinitializer"
+    for first in range(0, BITS, 8):
+        byte = "zeroinitializer"
+        for bit in range(8):
+            at = f"{less}{first + bit}"
+            text += f"""{_load(f"{at}.x", _FLOATS, "tested", first + bit)}
   %{at}.left = fcmp {less} {_FLOATS} %{at}.x, %limit
   %{at}.set = or {_INTS} {byte}, splat (i32 {1 << bit})
   %{at} = select {_FLAGS} %{at}.left, {_INTS} %{at}.set, {_INTS} {byte}"""
-                byte = f"%{at}"
-            text += f"""
+            byte = f"%{at}"
+        text += f"""
   {byte}.placed = shl {_INTS} {byte}, splat (i32 {first})
   {byte}.mask = or {_INTS} {mask}, {byte}.placed"""
-            mask = f"{byte}.mask"
-        return text + _store(mask[1:], _INTS, "masks", "%test")
+        mask = f"{byte}.mask"
+    return text + _store(mask[1:], _INTS, "masks", "%test")
 
+
+def _compare_by_averages(less: str) -> str:
+    """Store a test's mask, where a compare gives lanes of all ones or all zeros.
+
+    A byte's rounded average with such a lane shifts it down and brings in the answer at the top,
+    in one instruction.
+    """
+    narrow, wide = f"<{4 * LANES} x i8>", f"<{4 * LANES} x i16>"
+    text, mask = "", "zeroinitializer"
+    for first in range(0, BITS, 8):
+        byte = "zeroinitializer"
+        for bit in range(first, first + 8):
+            at = f"%{less}{bit}"
+            text += f"""{_load(f"{at[1:]}.x", _FLOATS, "tested", bit)}
+  {at}.left = fcmp {less} {_FLOATS} {at}.x, %limit
+  {at}.lanes = sext {_FLAGS} {at}.left to {_INTS}
+  {at}.bytes = bitcast {_INTS} {at}.lanes to {narrow}
+  {at}.new = zext {narrow} {at}.bytes to {wide}
+  {at}.old = zext {narrow} {byte} to {wide}
+  {at}.sum = add {wide} {at}.old, {at}.new
+  {at}.up = add {wide} {at}.sum, splat (i16 1)
+  {at}.half = lshr {wide} {at}.up, splat (i16 1)
+  {at} = trunc {wide} {at}.half to {narrow}"""
+            byte = at
+        text += f"""
+  {byte}.copies = bitcast {narrow} {byte} to {_INTS}
+  {byte}.placed = and {_INTS} {byte}.copies, splat (i32 {255 << first})
+  {byte}.mask = or {_INTS} {mask}, {byte}.placed"""
+        mask = f"{byte}.mask"
+    return text + _store(mask[1:], _INTS, "masks", "%test")
+
+
+def _make_tests(compare: Callable[[str], str]) -> str:
+    """Fill the mask of every test, for the rows that begin at ``%rows_at``."""
     copy = """
   store i64 %feature, ptr %held
   %offset = mul i64 %feature, %rows
@@ -251,26 +289,81 @@ define internal void @find_places(ptr %steps, i64 %splits, ptr %masks, ptr %past
 }}"""
 
 
-def _margins(avx512: bool) -> str:
-    def add(name: str, look_up: str) -> str:
-        body = f"""{_load(f"{name}.place", _INTS, "places", f"%{name}")} {look_up}
+def _add_leaves(name: str, look_up: str) -> str:
+    """Add each row's leaf to its sum. ``look_up`` makes ``%name.leaf`` from ``%name.place``."""
+    body = f"""{_load(f"{name}.place", _INTS, "places", f"%{name}")} {look_up}
   {_load(f"{name}.old", _FLOATS, "sums", f"%{name}")}
   %{name}.sum = fadd {_FLOATS} %{name}.old, %{name}.leaf
   {_store(f"{name}.sum", _FLOATS, "sums", f"%{name}")}"""
-        return _for(name, BITS, body)
+    return _for(name, BITS, body)
 
-    gather = _gather("bits", "own", "far.place")
-    tree = add("far", f"{gather}\n  %far.leaf = bitcast {_INTS} %bits to {_FLOATS}")
-    if avx512:  # Two registers hold all of a small tree's leaves.
-        halves = f"""
+
+def _add_by_permutes() -> str:
+    """Add a small tree's leaves with AVX-512, where two registers hold them all."""
+    halves = f"""
   %lower = load {_FLOATS}, ptr %own, align 4
   %upper.at = getelementptr {_FLOATS}, ptr %own, i64 1
   %upper = load {_FLOATS}, ptr %upper.at, align 4"""
-        permute = f"""
+    permute = f"""
   %near.leaf = call {_FLOATS} @llvm.x86.avx512.vpermi2var.ps.512(
     {_FLOATS} %lower, {_INTS} %near.place, {_FLOATS} %upper)"""
-        near = halves + add("near", permute)
-        tree = _if("small", f"icmp ult i64 %splits, {SMALL_TREE}", near, tree)
+    return halves + _add_leaves("near", permute)
+
+
+def _add_by_bytes() -> str:
+    """Add a small tree's leaves with AVX2, looking up one byte of 32 rows' leaves at a time.
+
+    AVX2 packs and shuffles within each half of a register, and the weaving undoes the packing.
+    """
+    byte, word, ints, floats = "<32 x i8>", "<16 x i16>", "<8 x i32>", "<8 x float>"
+
+    def shuffle(name: str, kind: str, one: str, other: str, order: list[int]) -> str:
+        listed = ", ".join(f"i32 {index}" for index in order)
+        return f"\n  %{name} = shufflevector {kind} %{one}, {kind} %{other}, <32 x i32> <{listed}>"
+
+    def weave(name: str, one: str, other: str, size: int, first: int) -> str:
+        order = [
+            source + half + first + start + offset
+            for half in (0, 16)
+            for start in range(0, 8, size)
+            for source in (0, 32)
+            for offset in range(size)
+        ]
+        return shuffle(name, byte, one, other, order)
+
+    tables = "\n  %all = load <128 x i8>, ptr %own, align 4"
+    body = "".join(
+        f"\n  %at{i} = add i64 %near, {i} {_load(f'place{i}', ints, 'places', f'%at{i}')}"
+        for i in range(4)
+    )
+    body += f"""
+  %first = call {word} @llvm.x86.avx2.packssdw({ints} %place0, {ints} %place1)
+  %second = call {word} @llvm.x86.avx2.packssdw({ints} %place2, {ints} %place3)
+  %packed = call {byte} @llvm.x86.avx2.packsswb({word} %first, {word} %second)
+  %index0 = add {byte} %packed, splat (i8 112)
+  %index1 = sub {byte} %packed, splat (i8 16)"""  # A negative index finds 0.
+    for i in range(4):
+        for half in range(2):
+            order = [64 * half + 4 * (leaf % 16) + i for leaf in range(32)]
+            tables += shuffle(f"table{i}.{half}", "<128 x i8>", "all", "all", order)
+            body += f"""
+  %byte{i}.{half} = call {byte} @llvm.x86.avx2.pshuf.b(
+    {byte} %table{i}.{half}, {byte} %index{half})"""
+        body += f"\n  %byte{i} = or {byte} %byte{i}.0, %byte{i}.1"
+    for i in range(4):
+        body += f"""{weave(f"low{i}", "byte0", "byte1", 1, i // 2 * 8)}
+  {weave(f"high{i}", "byte2", "byte3", 1, i // 2 * 8)}
+  {weave(f"bits{i}", f"low{i}", f"high{i}", 2, i % 2 * 8)}
+  %leaf{i} = bitcast {byte} %bits{i} to {floats} {_load(f"old{i}", floats, "sums", f"%at{i}")}
+  %sum{i} = fadd {floats} %old{i}, %leaf{i} {_store(f"sum{i}", floats, "sums", f"%at{i}")}"""
+    return tables + _for("near", BLOCK // 8, body, step=4)
+
+
+def _margins(near: Callable[[], str] | None) -> str:
+    gather = _gather("bits", "own", "far.place")
+    tree = _add_leaves("far", f"{gather}\n  %far.leaf = bitcast {_INTS} %bits to {_FLOATS}")
+    if near:
+        tree = _if("small", f"icmp ult i64 %splits, {SMALL_TREE}", near(), tree)
     fill = _for("fill", BITS, _store("bases", _FLOATS, "sums", "%fill"))
     return _kernel(
         "margins",

@@ -27,7 +27,7 @@ class Cpu:
     features: str
 
     def source(self) -> str:
-        return codegen.kernels(avx512="+avx512f" in self.features.split(","))
+        return codegen.kernels(self.features.split(","))
 
     def target(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
