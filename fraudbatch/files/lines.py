@@ -16,6 +16,7 @@ Numbers: TypeAlias = npt.NDArray[np.int64]
 Flags: TypeAlias = npt.NDArray[np.bool_]
 
 _STRIDE = 1 << 20  # Small enough to stay in the cache, large enough to seldom need the GIL.
+_WORDS = _STRIDE // 32
 _ONE = np.uint64(1)
 
 
@@ -65,24 +66,25 @@ def measure(data: bytes, separator: str, width: int = 0) -> Lines:
         after_edge = _later(edges)
         after_edge[0] |= _ONE
         before_edge = _earlier(edges | (returns[0] & _earlier(feeds)) if returns else edges)
+        may_not_open, may_not_close = quotes & ~after_edge, quotes & ~before_edge
 
         def within(toggles: Bits) -> tuple[Bits, Bits]:
             """Give the bytes inside quotes, and the quotes that neither open nor close a cell."""
             inside = _running_parity(toggles)
-            return inside, quotes & ((inside & ~after_edge) | (~inside & ~before_edge))
+            astray = np.asarray((inside & may_not_open) | (~inside & may_not_close), np.uint64)
+            return inside, astray
 
-        tangled = _per_line(quotes, last) % 2 == 1
+        inside, astray = within(quotes)
+        tangled = np.diff(inside[last >> 6] & _bit(last) != 0, prepend=False)
         if width and tangled.any():
-            closing = _row_ends(last, tangled, separators, *within(quotes.copy()), width)
+            closing = _row_ends(last, tangled, separators, inside, astray, width)
             numbers = np.flatnonzero(np.append(True, closing[:-1]))
-            last = last[closing]
-            tangled = _per_line(quotes, last) % 2 == 1
-        # An odd quote is closed at the end of its line, so that it spoils no other.
-        toggles = quotes.copy()
-        np.bitwise_xor.at(toggles, last[tangled] >> 6, _bit(last[tangled]))
-        inside, astray = within(toggles)
-        if astray.any():
-            tangled |= _per_line(astray, last) > 0
+            last, tangled = last[closing], np.logical_xor.reduceat(tangled, numbers)
+        if tangled.any():  # An odd quote is closed at the end of its line, to spoil no other.
+            toggles = quotes.copy()
+            np.bitwise_xor.at(toggles, last[tangled] >> 6, _bit(last[tangled]))
+            inside, astray = within(toggles)
+        tangled |= _per_line(astray, last) > 0
         separators &= ~inside
     ends = last + 1
     return Lines(np.append(0, ends)[:-1], ends, numbers, _per_line(separators, last) + 1, tangled)
@@ -135,6 +137,8 @@ def _bit(positions: Numbers) -> Bits:
 
 
 def _per_line(bits: Bits, last: Numbers) -> Numbers:
+    if not bits.any():
+        return np.zeros_like(last)
     word = last >> 6
     through_word = np.cumsum(np.bitwise_count(bits), dtype=np.int64)[word]
     before = through_word - np.bitwise_count(bits[word] & ~(_bit(last) - _ONE))
@@ -144,8 +148,11 @@ def _per_line(bits: Bits, last: Numbers) -> Numbers:
 
 def _running_parity(bits: Bits) -> Bits:
     """Set each bit at or before which an odd number of bits are set."""
-    for shift in (1, 2, 4, 8, 16, 32):
-        bits ^= bits << np.uint64(shift)
+    bits, moved = bits.copy(), np.empty(_WORDS, np.uint64)
+    for at in range(0, len(bits), _WORDS):
+        part = bits[at : at + _WORDS]
+        for shift in (1, 2, 4, 8, 16, 32):
+            part ^= np.left_shift(part, np.uint64(shift), out=moved[: len(part)])
     bits[1:] ^= -np.bitwise_xor.accumulate(bits >> np.uint64(63))[:-1]
     return bits
 

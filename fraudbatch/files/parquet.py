@@ -21,9 +21,8 @@ from fraudbatch.files.styles import Style
 _TEXT = {pa.string().id, pa.large_string().id}
 _PLAIN = {pa.float64().id, pa.float32().id, pa.int64().id, pa.int32().id}
 _CELLS_IN_TEXT = 6  # Text and the like take several times a number's room on the way to a score.
-_THREADED_ROWS = (
-    32_768  # With fewer in a batch, handing columns to threads costs more than it saves.
-)
+# With fewer in a batch, handing columns to threads costs more than it saves.
+_THREADED_ROWS = 8192
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """Sort any number of rows in flat memory, by spilling sorted runs to disk."""
 
-import tempfile
+import uuid
 from collections.abc import Iterator
+from math import isqrt
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,9 +13,29 @@ from fraudbatch.files.memory import detached
 from fraudbatch.files.writing import as_text
 
 RUN_BYTES = 24 * 2**20
+MERGED_AT_ONCE = 64
 _KEY = "fraud_rank_key"
 _ARRIVAL_BITS = np.uint64(32)
 _SAMPLES_PER_RUN = 256
+
+
+class _Run(NamedTuple):
+    """A file of sorted rows, and an even sample of their keys."""
+
+    path: Path
+    samples: np.ndarray
+
+    def cuts(self, bounds: np.ndarray) -> np.ndarray:
+        keys = pl.read_ipc(self.path, columns=[_KEY]).to_series().to_numpy()
+        return np.concatenate([[0], np.searchsorted(keys, bounds), [len(keys)]])
+
+    def read(self, start: int, stop: int) -> pl.DataFrame:
+        """Copy a range of rows out of the mapped file, so that only their pages are touched."""
+        import pyarrow as pa
+
+        with pa.memory_map(str(self.path)) as mapped:
+            table = pa.ipc.open_file(mapped).read_all().slice(start, stop - start)
+            return pl.DataFrame(pa.concat_batches(table.to_batches()))
 
 
 class Ranking:
@@ -28,8 +50,7 @@ class Ranking:
         self._schema: dict[str, pl.DataType] = {}
         self._held: list[pl.DataFrame] = []
         self._held_bytes = 0.0
-        self._runs: list[Path] = []
-        self._samples: list[np.ndarray] = []
+        self._runs: list[_Run] = []
         self._rows = 0
 
     def add(self, frame: pl.DataFrame, scores: pl.Series | None = None) -> None:
@@ -61,16 +82,33 @@ class Ranking:
             return
         if self._held:
             self._spill()
+        # Each range of keys is read from every run that spans it, so the reads grow as the square
+        # of the runs. Merging them in groups first leaves runs that each span little.
+        middle = np.median([run.samples for run in self._runs])
+        if sum(run.samples[0] <= middle <= run.samples[-1] for run in self._runs) > MERGED_AT_ONCE:
+            wide, self._runs = self._runs, []
+            size = isqrt(2 * len(wide))
+            for start in range(0, len(wide), size):
+                group = wide[start : start + size]
+                self._runs += map(self._written, self._merged(group))
+                for run in group:
+                    run.path.unlink()
+        for frame in self._merged(self._runs):
+            yield frame.drop(_KEY)
+
+    def _merged(self, runs: list[_Run]) -> Iterator[pl.DataFrame]:
         # Keys sampled evenly from every run cut them all into ranges of about one run's size.
-        bounds = np.sort(np.concatenate(self._samples))[_SAMPLES_PER_RUN::_SAMPLES_PER_RUN]
-        cuts = [self._cuts(run, bounds) for run in self._runs]
+        samples = np.sort(np.concatenate([run.samples for run in runs]))
+        bounds = samples[_SAMPLES_PER_RUN::_SAMPLES_PER_RUN]
+        cuts = [run.cuts(bounds) for run in runs]
         for index in range(len(bounds) + 1):
             parts = [
-                _read(run, cut[index], cut[index + 1])
-                for run, cut in zip(self._runs, cuts, strict=True)
+                run.read(cut[index], cut[index + 1])
+                for run, cut in zip(runs, cuts, strict=True)
                 if cut[index] < cut[index + 1]
             ]
-            yield self._sorted(parts).drop(_KEY)
+            if parts:
+                yield self._sorted(parts)
 
     def _sorted(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
         schema = pl.Schema({**self._schema, _KEY: pl.UInt64()})
@@ -79,27 +117,14 @@ class Ranking:
         return pl.concat(_conformed(frame, schema) for frame in frames).sort(_KEY)
 
     def _spill(self) -> None:
-        run = self._sorted(self._held)
-        folder = self._runs[0].parent if self._runs else Path(tempfile.mkdtemp(dir=self._scratch))
-        self._runs.append(folder / f"{len(self._runs)}.arrow")
-        run.write_ipc(self._runs[-1], compat_level=pl.CompatLevel.oldest())
-        picks = np.linspace(0, len(run) - 1, _SAMPLES_PER_RUN).astype(np.int64)
-        self._samples.append(run[_KEY].to_numpy()[picks])
+        self._runs.append(self._written(self._sorted(self._held)))
         self._held, self._held_bytes = [], 0
 
-    @staticmethod
-    def _cuts(run: Path, bounds: np.ndarray) -> np.ndarray:
-        keys = pl.read_ipc(run, columns=[_KEY]).to_series().to_numpy()
-        return np.concatenate([[0], np.searchsorted(keys, bounds), [len(keys)]])
-
-
-def _read(run: Path, start: int, stop: int) -> pl.DataFrame:
-    """Copy a range of rows out of a mapped file, so that only their pages are touched."""
-    import pyarrow as pa
-
-    with pa.memory_map(str(run)) as mapped:
-        table = pa.ipc.open_file(mapped).read_all().slice(start, stop - start)
-        return pl.DataFrame(pa.concat_batches(table.to_batches()))
+    def _written(self, rows: pl.DataFrame) -> _Run:
+        path = self._scratch / f"{uuid.uuid4().hex}.arrow"
+        rows.write_ipc(path, compat_level=pl.CompatLevel.oldest())
+        picks = np.linspace(0, len(rows) - 1, _SAMPLES_PER_RUN).astype(np.int64)
+        return _Run(path, rows[_KEY].to_numpy()[picks])
 
 
 def _conformed(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
