@@ -127,14 +127,15 @@ def test_exact_contributions_add_up_to_the_margin(train, sample):
 
 
 @pytest.mark.parametrize(
-    ("triple", "name", "start"),
+    ("triple", "name", "features", "start"),
     [
-        ("aarch64-unknown-linux-gnu", "neoverse-n1", b"\x7fELF"),
-        ("arm64-apple-darwin", "apple-m1", b"\xcf\xfa\xed\xfe"),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", b"\x7fELF"),
+        ("arm64-apple-darwin", "apple-m1", "+neon", b"\xcf\xfa\xed\xfe"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f", b"\x7fELF"),
     ],
 )
-def test_the_code_for_arm_builds(triple, name, start):
-    code = Cpu(triple, name, "+neon").compile()
+def test_the_code_for_other_cpus_builds(triple, name, features, start):
+    code = Cpu(triple, name, features).compile()
     assert code.startswith(start)
     assert b"margins" in code
 
