@@ -16,11 +16,12 @@ _MAX_COUNTED = 200_000
 
 
 def plain_text(values: pl.Series, *, exact: bool = False) -> pl.Series:
-    """Put category values in lower case with single spaces, and mask any card number."""
+    """Mask card numbers in category values, and even out case, spaces and a closing full stop."""
     distinct = values.drop_nulls().unique()
     plain = mask(distinct)
     if not exact:
         plain = plain.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+        plain = plain.str.replace(r"(\w)\.$", "${1}")
     return (
         values if plain.equals(distinct) else values.replace_strict(distinct, plain, default=None)
     )

@@ -178,6 +178,15 @@ def test_files_that_differ_are_ranked_together_in_one_output(cli, day, inputs):
     assert text_of("top.csv")["fraud_id"].to_list() == ranked(day)[:9]
 
 
+def test_categories_typed_loosely_score_as_the_clean_ones(cli, day):
+    loose = " " + pl.col("channel").str.to_titlecase() + ". "
+    day.with_columns(channel=loose).write_csv("typed.csv")
+    for name in ("day", "typed"):
+        cli("score", f"{name}.csv", "--all", "--no-keep", "--output", f"{name}.parquet")
+    clean, typed = (pl.read_parquet(f"{name}.parquet") for name in ("day", "typed"))
+    assert typed["fraud_probability"].equals(clean["fraud_probability"])
+
+
 def test_spilled_rows_are_merged_by_probability_with_ties_in_input_order(cli, day, monkeypatch):
     monkeypatch.setattr(ranking, "RUN_BYTES", 1)
     copies = [day.with_columns(pl.col("transaction_id") + letter) for letter in "abc"]
