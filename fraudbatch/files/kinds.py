@@ -16,7 +16,6 @@ from fraudbatch.files.styles import Style, settle
 
 Kind = Literal["number", "flag", "time", "text", "id"]
 
-_PLAIN = frozenset([pl.Float64(), pl.Float32(), pl.Int64(), pl.Int32()])
 _NONE = pl.Series(dtype=pl.UInt32)
 _DTYPES: dict[Kind, pl.DataType] = {
     "number": pl.Float64(),
@@ -144,10 +143,7 @@ def parse(series: pl.Series, kind: Kind, style: Style) -> tuple[pl.Series, pl.Se
     Returns:
         The values, and the positions of the cells that would not convert.
     """
-    dtype = series.dtype
-    if kind == "number" and dtype in _PLAIN and _out_of_range(series) is None:
-        return series, _NONE  # Most columns of a wide file, where each call counts.
-    name, series = series.name, words.nameless(series)
+    name, dtype, series = series.name, series.dtype, words.nameless(series)
     bad: pl.Series | None = None
     if dtype == pl.Null:
         values = series.cast(_DTYPES[kind])
@@ -182,9 +178,7 @@ def _out_of_range(values: pl.Series) -> pl.Series | None:
     ends = (values.min(), values.max())
     if not any(isinstance(end, int | float) and (end <= low or end >= high) for end in ends):
         return None
-    return ~words.nameless(values).cast(pl.Float64).fill_nan(None).is_between(
-        low, high, closed="none"
-    )
+    return ~values.cast(pl.Float64).fill_nan(None).is_between(low, high, closed="none")
 
 
 def _from_numbers(

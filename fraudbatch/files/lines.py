@@ -16,7 +16,6 @@ Numbers: TypeAlias = npt.NDArray[np.int64]
 Flags: TypeAlias = npt.NDArray[np.bool_]
 
 _STRIDE = 1 << 20  # Small enough to stay in the cache, large enough to seldom need the GIL.
-_WORDS = _STRIDE // 32
 _ONE = np.uint64(1)
 
 
@@ -66,13 +65,11 @@ def measure(data: bytes, separator: str, width: int = 0) -> Lines:
         after_edge = _later(edges)
         after_edge[0] |= _ONE
         before_edge = _earlier(edges | (returns[0] & _earlier(feeds)) if returns else edges)
-        may_not_open, may_not_close = quotes & ~after_edge, quotes & ~before_edge
 
         def within(toggles: Bits) -> tuple[Bits, Bits]:
             """Give the bytes inside quotes, and the quotes that neither open nor close a cell."""
             inside = _running_parity(toggles)
-            astray = np.asarray((inside & may_not_open) | (~inside & may_not_close), np.uint64)
-            return inside, astray
+            return inside, quotes & ((inside & ~after_edge) | (~inside & ~before_edge))
 
         inside, astray = within(quotes)
         tangled = np.diff(inside[last >> 6] & _bit(last) != 0, prepend=False)
@@ -148,11 +145,9 @@ def _per_line(bits: Bits, last: Numbers) -> Numbers:
 
 def _running_parity(bits: Bits) -> Bits:
     """Set each bit at or before which an odd number of bits are set."""
-    bits, moved = bits.copy(), np.empty(_WORDS, np.uint64)
-    for at in range(0, len(bits), _WORDS):
-        part = bits[at : at + _WORDS]
-        for shift in (1, 2, 4, 8, 16, 32):
-            part ^= np.left_shift(part, np.uint64(shift), out=moved[: len(part)])
+    bits = bits.copy()
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits ^= bits << np.uint64(shift)
     bits[1:] ^= -np.bitwise_xor.accumulate(bits >> np.uint64(63))[:-1]
     return bits
 

@@ -58,8 +58,8 @@ def cli():
 def process():
     """Run a command as a process of its own, for pipes and signals."""
 
-    def run(*args, status=0, **how):
-        command = [sys.executable, "-m", "fraudbatch", *map(str, args)]
+    def run(*args, status=0, under=(), **how):
+        command = [*under, sys.executable, "-m", "fraudbatch", *map(str, args)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=120, **how)
         assert done.returncode == status, done.stderr
         return Ran(done.returncode, done.stdout, done.stderr)

@@ -1,10 +1,8 @@
 """Kills, a full disk, a read-only folder, two runs at once, and damaged files."""
 
-import json
 import os
 import shutil
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -51,23 +49,20 @@ def test_a_full_disk_leaves_the_last_good_state(cli, process, trained, night, ro
     assert cli("score", "day.csv", "--json").json["batches"][0]["status"] == "scored"
 
 
-def test_a_read_only_workspace_is_refused_and_can_still_be_read(trained, night):
+def test_a_read_only_workspace_is_refused_and_can_still_be_read(process, trained, night):
     # Root writes to any folder, unless it gives up that right.
     plain = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
     if plain and not shutil.which("setpriv"):
         pytest.skip("setpriv is needed, to run as root does without its rights")
 
-    def run(*args):
-        command = [*plain, sys.executable, "-m", "fraudbatch", *args]
-        return subprocess.run(command, capture_output=True, text=True, timeout=120)
-
     before = files(trained)
     subprocess.run(["chmod", "-R", "a-w", trained], check=True)
-    failed, status = run("score", "day.csv"), run("status", "--json")
+    failed = process("score", "day.csv", status=1, under=plain)
+    status = process("status", "--json", under=plain)
     subprocess.run(["chmod", "-R", "u+w", trained], check=True)
-    assert failed.returncode == 1 and "Permission denied" in failed.stderr
-    assert "Traceback" not in failed.stderr and files(trained) == before
-    assert json.loads(status.stdout)["champion"] == "v1"
+    assert "Permission denied" in failed.err
+    assert "Traceback" not in failed.err and files(trained) == before
+    assert status.json["champion"] == "v1"
 
 
 def test_two_runs_at_once_score_each_file_once(process, trained, transactions):

@@ -22,40 +22,53 @@ def inner_loops(features: Collection[str]) -> tuple[Callable[[str], str], Callab
     return _compare_by_averages, _add_by_bytes if "+avx2" in features else None
 
 
-def _compare_by_flags(less: str) -> str:
-    """Store a test's mask, setting each bit under the compare's own flags."""
-    # Each byte is built apart, so that four chains of work overlap and share eight constants.
+def _compare(
+    less: str, take: Callable[[str, str, int], str], place: Callable[[str, int], str]
+) -> str:
+    """Store a test's mask. Each byte is built apart, so that four chains of work overlap.
+
+    Args:
+        take: Makes the next byte from its name, the byte so far, and the number of the new bit.
+        place: Makes ``.placed`` from a finished byte and the number of its first bit in the mask.
+    """
     text, mask = "", "zeroinitializer"
     for first in range(0, BITS, 8):
         byte = "zeroinitializer"
         for bit in range(8):
             at = f"{less}{first + bit}"
             text += f"""{load(f"{at}.x", FLOATS, "tested", first + bit)}
-  %{at}.left = fcmp {less} {FLOATS} %{at}.x, %limit
-  %{at}.set = or {INTS} {byte}, splat (i32 {1 << bit})
-  %{at} = select {FLAGS} %{at}.left, {INTS} %{at}.set, {INTS} {byte}"""
+  %{at}.left = fcmp {less} {FLOATS} %{at}.x, %limit {take(f"%{at}", byte, bit)}"""
             byte = f"%{at}"
-        text += f"""
-  {byte}.placed = shl {INTS} {byte}, splat (i32 {first})
+        text += f"""{place(byte, first)}
   {byte}.mask = or {INTS} {mask}, {byte}.placed"""
         mask = f"{byte}.mask"
     return text + store(mask[1:], INTS, "masks", "%test")
 
 
+def _compare_by_flags(less: str) -> str:
+    """Set each bit under the compare's own flags. The four bytes share eight constants."""
+
+    def take(at: str, byte: str, bit: int) -> str:
+        return f"""
+  {at}.set = or {INTS} {byte}, splat (i32 {1 << bit})
+  {at} = select {FLAGS} {at}.left, {INTS} {at}.set, {INTS} {byte}"""
+
+    def place(byte: str, first: int) -> str:
+        return f"\n  {byte}.placed = shl {INTS} {byte}, splat (i32 {first})"
+
+    return _compare(less, take, place)
+
+
 def _compare_by_averages(less: str) -> str:
-    """Store a test's mask, where a compare gives lanes of all ones or all zeros.
+    """Set each bit where a compare gives lanes of all ones or all zeros.
 
     A byte's rounded average with such a lane shifts it down and brings in the answer at the top,
     in one instruction.
     """
     narrow, wide = f"<{4 * LANES} x i8>", f"<{4 * LANES} x i16>"
-    text, mask = "", "zeroinitializer"
-    for first in range(0, BITS, 8):
-        byte = "zeroinitializer"
-        for bit in range(first, first + 8):
-            at = f"%{less}{bit}"
-            text += f"""{load(f"{at[1:]}.x", FLOATS, "tested", bit)}
-  {at}.left = fcmp {less} {FLOATS} {at}.x, %limit
+
+    def take(at: str, byte: str, _: int) -> str:
+        return f"""
   {at}.lanes = sext {FLAGS} {at}.left to {INTS}
   {at}.bytes = bitcast {INTS} {at}.lanes to {narrow}
   {at}.new = zext {narrow} {at}.bytes to {wide}
@@ -64,13 +77,13 @@ def _compare_by_averages(less: str) -> str:
   {at}.up = add {wide} {at}.sum, splat (i16 1)
   {at}.half = lshr {wide} {at}.up, splat (i16 1)
   {at} = trunc {wide} {at}.half to {narrow}"""
-            byte = at
-        text += f"""
+
+    def place(byte: str, first: int) -> str:
+        return f"""
   {byte}.copies = bitcast {narrow} {byte} to {INTS}
-  {byte}.placed = and {INTS} {byte}.copies, splat (i32 {255 << first})
-  {byte}.mask = or {INTS} {mask}, {byte}.placed"""
-        mask = f"{byte}.mask"
-    return text + store(mask[1:], INTS, "masks", "%test")
+  {byte}.placed = and {INTS} {byte}.copies, splat (i32 {255 << first})"""
+
+    return _compare(less, take, place)
 
 
 def add_leaves(name: str, look_up: str) -> str:
